@@ -1,0 +1,74 @@
+"""Other kinds of environment, dressed as Gymnasium's."""
+
+import os
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box
+
+from rlkit.errors import UsageError, require, suggest
+
+GymStep = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+
+
+class FrameSkip(gym.Wrapper[Any, Any, Any, Any]):
+    """Repeats each action and sums the rewards, stopping at the end of an episode."""
+
+    def __init__(self, env: gym.Env[Any, Any], repeats: int) -> None:
+        super().__init__(env)
+        self._repeats = repeats
+
+    def step(self, action: Any) -> GymStep:
+        total = 0.0
+        for _ in range(self._repeats):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            total += float(reward)
+            if terminated or truncated:
+                break
+        return observation, total, terminated, truncated, info
+
+
+class DmControlEnv(gym.Env[np.ndarray, np.ndarray]):
+    """A task of the dm_control suite, such as `cheetah-run`, with its observations concatenated."""
+
+    def __init__(self, name: str, render_mode: str | None = None, **task_kwargs: Any) -> None:
+        if "DISPLAY" not in os.environ and os.path.exists("/proc/version"):
+            # Headless Linux: dm_control would otherwise try to open a window at import.
+            os.environ.setdefault("MUJOCO_GL", "egl" if render_mode else "disable")
+        suite = require("dm_control.suite", "dm-control")
+        tasks = {f"{domain}-{task}": (domain, task) for domain, task in suite.ALL_TASKS}
+        if name not in tasks:
+            known = (f"dm_control/{task}" for task in tasks)
+            raise UsageError(f"Unknown env 'dm_control/{name}'. {suggest(f'dm_control/{name}', known)}")
+        self._env = suite.load(*tasks[name], task_kwargs=task_kwargs)
+        size = sum(int(np.prod(spec.shape)) for spec in self._env.observation_spec().values())
+        actions = self._env.action_spec()
+        low, high = (np.full(actions.shape, end, np.float32) for end in (actions.minimum, actions.maximum))
+        self.observation_space = Box(-np.inf, np.inf, (size,), np.float32)
+        self.action_space = Box(low, high)
+        self.render_mode = render_mode
+        fps = round(1 / self._env.control_timestep())
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": fps}
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        if seed is not None:
+            self._env.task.random.seed(seed)
+        return self._flatten(self._env.reset()), {}
+
+    def step(self, action: np.ndarray) -> GymStep:
+        result = self._env.step(action)
+        terminated = result.last() and result.discount == 0
+        return self._flatten(result), result.reward, terminated, result.last() and not terminated, {}
+
+    def render(self) -> Any:
+        return self._env.physics.render(height=240, width=320, camera_id=0)
+
+    def close(self) -> None:
+        self._env.close()
+
+    @staticmethod
+    def _flatten(result: Any) -> np.ndarray:
+        return np.concatenate([np.ravel(part) for part in result.observation.values()], dtype=np.float32)

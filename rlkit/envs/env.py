@@ -1,0 +1,89 @@
+"""The environments of a whole population."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from gymnasium import Space
+from gymnasium.vector import VectorEnv
+
+from rlkit.envs.encoder import MemberEncoder
+from rlkit.envs.pool import Pool
+from rlkit.envs.serial_pool import SerialPool
+from rlkit.envs.sources import AnyEnv, EnvSource
+from rlkit.envs.spaces import check_spaces
+from rlkit.envs.vector_pool import VectorPool
+from rlkit.population import Population
+from rlkit.population.ranges import COUNT, POSITIVE
+
+
+class PopulationEnv:
+    """An environment as a population sees it. `make_env` builds one.
+
+    It holds the spaces and each member's observation statistics, and opens the copies that
+    collectors and evaluations step.
+    """
+
+    def __init__(
+        self,
+        source: EnvSource,
+        population: Population,
+        envs_per_member: int,
+        normalize_observations: bool,
+        reward_scale: float,
+    ) -> None:
+        COUNT.check("envs_per_member", envs_per_member)
+        POSITIVE.check("reward_scale", reward_scale)
+        self.source = source
+        self.name = source.name
+        self.population = population
+        self.envs_per_member = envs_per_member
+        self.reward_scale = reward_scale
+        probe = source.make()
+        self.observation_space, self.action_space = spaces_of(probe)
+        probe.close()
+        check_spaces(self.name, self.observation_space, self.action_space)
+        self.encoder = MemberEncoder(population, self.observation_space, normalize_observations)
+
+
+def spaces_of(env: AnyEnv) -> tuple[Space[Any], Space[Any]]:
+    if isinstance(env, VectorEnv):
+        return env.single_observation_space, env.single_action_space
+    return env.observation_space, env.action_space
+
+
+def open_pool(source: EnvSource, size: int) -> Pool:
+    first = source.make(size)
+    if isinstance(first, VectorEnv):
+        return VectorPool(source.name, first, source.make, size)
+    rest: Sequence[Any] = [source.make() for _ in range(size - 1)]
+    return SerialPool(source.name, [first, *rest])
+
+
+def make_env(
+    env: str | Callable[..., Any] | Any,
+    population: Population,
+    *,
+    envs_per_member: int = 1,
+    frame_skip: int = 1,
+    normalize_observations: bool = False,
+    reward_scale: float = 1.0,
+    vectorize: bool = False,
+    env_kwargs: Mapping[str, Any] | None = None,
+) -> PopulationEnv:
+    """Give each member of `population` its own copies of an environment.
+
+    Args:
+        env: A Gymnasium id, `module:Id`, `dm_control/domain-task`, or a function that returns a
+            Gymnasium env, a Gymnasium vector env or a TorchRL env. An instance is deep-copied.
+        population: Who will act in it.
+        envs_per_member: Copies that each member steps side by side.
+        frame_skip: Simulator steps per action. Frames count actions.
+        normalize_observations: Standardise each network's input with its member's running
+            statistics. Batches stay raw.
+        reward_scale: Multiplies the rewards in batches. Reported returns stay unscaled.
+        vectorize: Use the id's native vector env, if it has one. That is faster, but its open
+            episodes restart when a run resumes or the population narrows.
+        env_kwargs: Passed to the env's constructor or factory.
+    """
+    source = EnvSource(env, frame_skip=frame_skip, vectorize=vectorize, env_kwargs=env_kwargs)
+    return PopulationEnv(source, population, envs_per_member, normalize_observations, reward_scale)

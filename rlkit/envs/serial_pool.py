@@ -1,0 +1,131 @@
+"""The default pool: plain Gymnasium envs stepped one by one, with as little else as possible."""
+
+from collections import deque
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+from rlkit.envs.pool import SEED_LIMIT, Pool, Step
+
+# An episode that outlasts this many steps is not replayed on resume, so the record stays small.
+LONGEST_REPLAY = 30_000
+
+
+class SerialPool(Pool):
+    """Every episode has its own seed, so that its seed and actions are enough to return to it."""
+
+    def __init__(self, name: str, envs: list[gym.Env[Any, Any]]) -> None:
+        super().__init__(name, envs[0].observation_space, len(envs))
+        self._envs = envs
+        self._seeds = [0] * self.size
+        self._episode_starts = [0] * self.size
+        self._actions: deque[np.ndarray] = deque(maxlen=LONGEST_REPLAY)
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        self.steps = 0
+        self._seeds = [int(seed) for seed in seeds]
+        self._actions.clear()
+        self.observation = self._observations([self._begin(lane) for lane in range(self.size)])
+
+    def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> Step:
+        self.steps += 1
+        self._actions.append(actions.copy())
+        results: list[Any] = []
+        try:
+            each = zip(self._envs, _unstack(actions), strict=True)
+            if live is None:
+                for env, action in each:
+                    results.append(env.step(action))
+            else:
+                for (env, action), wanted, last in zip(each, live, self.observation, strict=True):
+                    results.append(env.step(action) if wanted else (last, 0.0, False, False, {}))
+        except Exception as error:
+            raise self._raised("step", error, len(results)) from error
+        try:
+            observations, rewards, terminations, truncations, _ = zip(*results, strict=True)
+        except (TypeError, ValueError):
+            wanted = "(observation, reward, terminated, truncated, info)"
+            raise self._failure(f"step() must return {wanted}") from None
+        step = self._result(observations, rewards, terminations, truncations)
+        self.observation = step.observation
+        if ended := (step.terminated | step.truncated).nonzero()[0].tolist():
+            self.observation = step.observation.copy()
+            self.observation[ended] = self._observations([self._next(i) for i in ended], ended)
+            for _ in range(len(self._actions) - (self.steps - min(self._episode_starts))):
+                self._actions.popleft()
+        return step
+
+    def _next(self, lane: int) -> Any:
+        self._seeds[lane] = (self._seeds[lane] + 1) % SEED_LIMIT
+        return self._begin(lane)
+
+    def _begin(self, lane: int) -> Any:
+        self._episode_starts[lane] = self.steps
+        try:
+            observation, _ = self._envs[lane].reset(seed=self._seeds[lane])
+        except Exception as error:
+            raise self._raised("reset", error, lane) from error
+        return observation
+
+    def keep(self, lanes: Sequence[int]) -> bool:
+        lanes = list(lanes)
+        for lane in set(range(self.size)) - set(lanes):
+            self._envs[lane].close()
+        self.size = len(lanes)
+        self._envs = [self._envs[lane] for lane in lanes]
+        self._seeds = [self._seeds[lane] for lane in lanes]
+        self._episode_starts = [self._episode_starts[lane] for lane in lanes]
+        self._actions = deque((actions[lanes] for actions in self._actions), LONGEST_REPLAY)
+        self.observation = self.observation[lanes]
+        return True
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "steps": self.steps,
+            "seeds": list(self._seeds),
+            "episode_starts": list(self._episode_starts),
+            "actions": torch.from_numpy(np.array(self._actions)),
+            "observation": torch.from_numpy(self.observation.copy()),
+        }
+
+    def restore(self, state: dict[str, Any]) -> np.ndarray:
+        self.steps = state["steps"]
+        self._seeds = list(state["seeds"])
+        self._actions = deque(state["actions"].numpy().copy(), LONGEST_REPLAY)
+        self.observation = state["observation"].numpy().copy()
+        starts = state["episode_starts"]
+        restored = np.array([self._replay(lane, starts[lane]) for lane in range(self.size)])
+        for lane in range(self.size):
+            if restored[lane]:
+                self._episode_starts[lane] = starts[lane]
+            else:
+                self.observation[lane] = self._observations([self._next(lane)], [lane])[0]
+        return restored
+
+    def _replay(self, lane: int, start: int) -> bool:
+        first = len(self._actions) - (self.steps - start)
+        if first < 0:
+            return False
+        observation = self._begin(lane)
+        for actions in islice(self._actions, first, None):
+            try:
+                action = _unstack(actions[lane : lane + 1].copy())[0]
+                observation, _, terminated, truncated, _ = self._envs[lane].step(action)
+            except Exception as error:
+                raise self._raised("step", error, lane) from error
+            if terminated or truncated:
+                return False
+        return np.array_equal(self._observations([observation], [lane])[0], self.observation[lane])
+
+
+def _unstack(actions: np.ndarray) -> Any:
+    # Envs check and compare Python ints faster than NumPy's.
+    return actions.tolist() if actions.dtype.kind == "i" else actions

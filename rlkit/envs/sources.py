@@ -1,0 +1,96 @@
+"""From what a user names as an environment to a function that makes copies of it."""
+
+import copy
+import importlib
+import sys
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.vector import VectorEnv
+
+from rlkit.envs.adapters import DmControlEnv, FrameSkip
+from rlkit.errors import RlkitError, UsageError, install_hint, suggest
+from rlkit.population.ranges import COUNT
+
+AnyEnv = gym.Env[Any, Any] | VectorEnv[Any, Any, Any]
+
+
+class EnvSource:
+    """Makes copies of one environment, given as an id, a factory or an instance to copy."""
+
+    def __init__(
+        self,
+        env: str | Callable[..., Any] | Any,
+        *,
+        frame_skip: int = 1,
+        vectorize: bool = False,
+        env_kwargs: Mapping[str, Any] | None = None,
+    ) -> None:
+        COUNT.check("frame_skip", frame_skip)
+        self._env = env
+        self._frame_skip = frame_skip
+        self._kwargs = dict(env_kwargs or {})
+        self.name = env if isinstance(env, str) else getattr(env, "__name__", type(env).__name__)
+        self._is_gym_id = isinstance(env, str) and not env.startswith("dm_control/")
+        self._spec = _find_spec(env) if self._is_gym_id else None
+        self._vectorize = bool(vectorize and self._spec and self._spec.vector_entry_point)
+
+    def make(self, wanted: int = 1, **kwargs: Any) -> AnyEnv:
+        """One copy. A native vector env holds `wanted` copies; a user's, as many as it likes."""
+        try:
+            env = self._make(wanted, {**self._kwargs, **kwargs})
+        except RlkitError:
+            raise
+        except gym.error.DependencyNotInstalled as error:
+            extra = "box2d" if "box2d" in str(error).lower() else "mujoco"
+            hint = install_hint(extra) if extra in str(error).lower() else error
+            raise UsageError(f"{self.name} needs a package that is missing. {hint}") from error
+        except Exception as error:
+            message = f"{self.name} could not be made: {type(error).__name__}: {error}"
+            raise UsageError(message) from error
+        if _is_torchrl(env):
+            from rlkit.envs.torchrl_env import TorchRLEnv
+
+            env = TorchRLEnv(env)
+        if not isinstance(env, gym.Env | VectorEnv):
+            raise UsageError(f"{self.name} gave {type(env).__name__}: no Gymnasium or TorchRL env.")
+        if self._frame_skip == 1:
+            return env
+        if isinstance(env, VectorEnv):
+            raise UsageError(
+                f"frame_skip cannot wrap {self.name}, a vector or TorchRL env: skip frames inside it."
+            )
+        return FrameSkip(env, self._frame_skip)
+
+    def _make(self, wanted: int, kwargs: dict[str, Any]) -> Any:
+        if self._spec is not None:
+            if self._vectorize:
+                return gym.make_vec(self._spec, wanted, "vector_entry_point", **kwargs)
+            # The pool checks every result itself, at a fraction of the checker's cost.
+            return gym.make(self._spec, disable_env_checker=True, **kwargs)
+        if isinstance(self._env, str):
+            return DmControlEnv(self._env.removeprefix("dm_control/"), **kwargs)
+        if isinstance(self._env, gym.Env | VectorEnv) or _is_torchrl(self._env):
+            return copy.deepcopy(self._env)
+        return self._env(**kwargs)
+
+
+def _is_torchrl(env: Any) -> bool:
+    # Importing TorchRL takes seconds, and nobody holds one of its envs without having done so.
+    return "torchrl.envs" in sys.modules and isinstance(env, sys.modules["torchrl.envs"].EnvBase)
+
+
+def _find_spec(env_id: str) -> gym.envs.registration.EnvSpec:
+    module, _, name = env_id.rpartition(":")
+    if module:
+        try:
+            importlib.import_module(module)
+        except Exception as error:
+            raise UsageError(f"The module of env {env_id!r} cannot be imported: {error}.") from error
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return gym.spec(name)
+    except gym.error.Error as error:
+        raise UsageError(f"Unknown env {name!r}. {suggest(name, gym.registry)}") from error

@@ -1,0 +1,133 @@
+"""The MLP spec: its plain module, and mutations that keep what it has learned."""
+
+import dataclasses
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from rlkit.errors import UsageError, suggest
+from rlkit.modules.activations import ACTIVATIONS
+from rlkit.modules.specs import Carry, NetworkSpec, Weights
+from rlkit.population import Range
+from rlkit.population.ranges import COUNT, WHOLE
+
+
+@dataclass(frozen=True)
+class MLPSpec(NetworkSpec):
+    """`depth` hidden layers of `width` units. `depth`, `width` and `activation` may be ranges.
+
+    The last `skips` hidden layers add their input to their output. Only ReLU has a plain layer
+    that changes nothing, so other networks grow deeper by one of these, with zero weights.
+    """
+
+    depth: Any = 2
+    width: Any = 64
+    activation: Any = "relu"
+    skips: int = 0
+
+    def __post_init__(self) -> None:
+        COUNT.check("depth", self.depth)
+        COUNT.check("width", self.width)
+        WHOLE.check("skips", self.skips)
+        names = self.activation
+        for name in names.extremes() if isinstance(names, Range) else [names]:
+            if name not in ACTIVATIONS:
+                raise UsageError(f"Unknown activation {name!r}. {suggest(str(name), ACTIVATIONS)}")
+        if self.skips >= (min(self.depth.extremes()) if "depth" in self.ranges() else self.depth):
+            raise UsageError(f"skips ({self.skips}) must be below depth ({self.depth}).")
+
+    def __str__(self) -> str:
+        skips = f" ({self.skips} residual)" if self.skips else ""
+        return f"{self.depth} x {self.width} {self.activation}{skips}"
+
+    def is_skip(self, layer: int) -> bool:
+        return self.depth - self.skips <= layer < self.depth
+
+    def build(self, inputs: int, outputs: int) -> nn.Module:
+        return MLP(self, inputs, outputs)
+
+    def changed(self, **fields: Any) -> Self:
+        added = fields.get("depth", self.depth) - self.depth
+        if added < 0 or self.activation != "relu":
+            fields.setdefault("skips", max(self.skips + added, 0))
+        return dataclasses.replace(self, **fields)
+
+    def carry(self, new: Self, old: Weights, fresh: Weights) -> dict[str, Carry]:
+        """Growth keeps the function. Shrinking drops the units and layers that do least."""
+        sources = self._match_layers(new, old)
+        kept = self._useful_units(new, sources, old)
+        plan = {}
+        inputs = torch.arange(old["hidden.0.weight"].shape[1])
+        outputs = torch.arange(len(old["head.bias"]))
+        for layer, (source, units) in enumerate(zip([*sources, "head"], [*kept, outputs], strict=True)):
+            name = "head" if source == "head" else f"hidden.{layer}"
+            weight, bias = fresh[f"{name}.weight"].clone(), fresh[f"{name}.bias"]
+            if source is None:
+                weight = weight.zero_() if new.is_skip(layer) else nn.init.eye_(weight)
+                plan[f"{name}.weight"], plan[f"{name}.bias"] = Carry(weight), Carry(bias * 0)
+                if new.is_skip(layer) and new.activation == "relu":
+                    # ReLU passes no gradient at exactly zero.
+                    plan[f"{name}.bias"] = Carry(torch.full_like(bias, 1e-8))
+            else:
+                weight[: len(units), len(inputs) :] = 0  # New units start without a say.
+                plan[f"{name}.weight"] = Carry(weight, f"{source}.weight", (units, inputs))
+                plan[f"{name}.bias"] = Carry(bias, f"{source}.bias", (units,))
+            inputs = units
+        return plan
+
+    def _match_layers(self, new: Self, old: Weights) -> list[str | None]:
+        """For each new hidden layer, the old one that it continues, or None if it is added."""
+
+        def effect(layer: int) -> float:
+            weight = old[f"hidden.{layer}.weight"]
+            idle = 0 if self.is_skip(layer) else torch.eye(self.width, device=weight.device)
+            return float((weight - idle).norm())
+
+        def resized(layers: range, count: int) -> list[int | None]:
+            return [*sorted(sorted(layers, key=effect, reverse=True)[:count])] + [None] * (
+                count - len(layers)
+            )
+
+        plain = resized(range(1, self.depth - self.skips), new.depth - new.skips - 1)
+        skips = resized(range(self.depth - self.skips, self.depth), new.skips)
+        return [None if layer is None else f"hidden.{layer}" for layer in [0, *plain, *skips]]
+
+    def _useful_units(self, new: Self, sources: list[str | None], old: Weights) -> list[Tensor]:
+        """For each new hidden layer, the old units that it keeps."""
+        # A residual or added layer passes its input on, so it must keep that input's units.
+        groups: list[list[int]] = []
+        for layer, source in enumerate(sources):
+            if source is None or new.is_skip(layer):
+                groups[-1].append(layer)
+            else:
+                groups.append([layer])
+        kept = []
+        for group in groups:
+            reader = sources[group[-1] + 1] if group[-1] + 1 < len(sources) else "head"
+            names = [sources[layer] for layer in group if sources[layer] is not None]
+            fed = sum(old[f"{n}.weight"].square().sum(1) + old[f"{n}.bias"].square() for n in names)
+            heard = sum(old[f"{name}.weight"].square().sum(0) for name in [*names[1:], reader])
+            best = torch.as_tensor(fed * heard).topk(min(self.width, new.width)).indices
+            kept += [best.sort().values] * len(group)
+        return kept
+
+
+class MLP(nn.Module):
+    """One agent's MLP, as a plain module."""
+
+    def __init__(self, spec: MLPSpec, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.spec = spec
+        sizes = [inputs, *[spec.width] * spec.depth]
+        self.hidden = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(sizes))
+        self.head = nn.Linear(spec.width, outputs)
+        self.activation = ACTIVATIONS[spec.activation].module()
+
+    def forward(self, x: Tensor) -> Tensor:
+        for index, layer in enumerate(self.hidden):
+            y = self.activation(layer(x))
+            x = x + y if self.spec.is_skip(index) else y
+        return self.head(x)

@@ -1,0 +1,194 @@
+"""One network per member, each built from that member's spec, behind one call."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rlkit.errors import UsageError
+from rlkit.modules.mlp import MLPSpec
+from rlkit.modules.specs import Carry, NetworkSpec, Weights
+from rlkit.modules.stacked_mlp import StackedMLP, group_mlps
+from rlkit.modules.weights import ONLINE, TARGET, Block, Entry, Fill, MemberWeights
+from rlkit.population import Population, Tunable
+
+
+@contextmanager
+def seeded_init(seed: int) -> Iterator[None]:
+    """Modules built in here draw their weights from `seed`, and leave the global stream alone."""
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+class Network(MemberWeights):
+    """Maps `[member, ..., inputs]` to `[member, ..., outputs]`.
+
+    MLPs run stacked; any other spec's modules run one after another. When a member's spec is
+    set, its weights, targets and optimiser moments move to the new shape.
+
+    Args:
+        population: Whose networks these are.
+        spec: The architecture, fixed or tuned.
+        inputs: The size of an input.
+        outputs: The size of an output.
+        name: Its name in saved runs.
+        copies: Makes each member an ensemble. Outputs are then `[member, copy, ..., outputs]`.
+        output_gain: If given, linear layers start orthogonal, and the last one has this gain.
+    """
+
+    def __init__(
+        self,
+        population: Population,
+        spec: Tunable[NetworkSpec],
+        inputs: int,
+        outputs: int,
+        *,
+        name: str = "network",
+        copies: int | None = None,
+        output_gain: float | None = None,
+    ) -> None:
+        super().__init__(population, name)
+        self.inputs, self.outputs, self.copies = inputs, outputs, copies
+        self._output_gain = output_gain
+        self.spec = population.setting(f"{name}_spec", spec)
+        if not isinstance(self.spec[0], NetworkSpec):
+            raise UsageError(f"{name} needs a spec such as MLPSpec(), not {self.spec[0]!r}.")
+        self._rng = population.rng(f"{self.name}/init")
+        entries = []
+        for own in self.spec.values:
+            fresh = [self._fresh(own) for _ in range(copies or 1)]
+            entries.append(Entry(own, {ONLINE: _stack(fresh)}))
+        self._lay_out(entries)
+        self.spec.watch(self._reshape)
+
+    def forward(
+        self, x: Tensor, *, target: bool = False, frozen: bool = False, subset: Tensor | None = None
+    ) -> Tensor:
+        """Run every member on its own row of `x`.
+
+        Args:
+            x: The inputs.
+            target: Use the target weights, which get no gradient.
+            frozen: Let the gradient reach `x` but not the weights.
+            subset: `[member, k]` indices of the copies to run, without a gradient to the weights.
+        """
+        shape = x.shape
+        if len(shape) != 3:
+            x = x.reshape(shape[0], -1, shape[-1])
+        plane = TARGET if target else ONLINE
+        learns = not (target or frozen) and subset is None
+        if self._restore_order is None:
+            y = self._run(self.blocks[0], x, plane, learns, subset)
+        else:
+            parts = [
+                self._run(block, x.index_select(0, block.index), plane, learns, subset)
+                for block in self.blocks
+            ]
+            y = torch.cat(parts).index_select(0, self._restore_order)
+        return y if len(shape) == 3 else y.view(*y.shape[:-2], *shape[1:-1], self.outputs)
+
+    def _run(
+        self, block: Block, x: Tensor, plane: str, learns: bool, subset: Tensor | None
+    ) -> Tensor:
+        flat = block.planes[plane]
+        if subset is not None:
+            flat = flat[torch.arange(len(flat), device=x.device)[:, None], subset[block.index]]
+        copies = flat.shape[1]
+        if copies > 1:
+            x = x.unsqueeze(1).expand(-1, copies, -1, -1).flatten(0, 1)
+        if type(block.specs[0]) is MLPSpec:
+            key = (id(block), plane)
+            if subset is None and key not in self._passes:
+                self._passes[key] = StackedMLP(block, flat)
+            mlp = self._passes[key] if subset is None else StackedMLP(block, flat)
+            y = mlp(x, block.parameter if learns else None)
+        else:
+            y = self._run_looped(block, block.parameter if learns else flat, x)
+        return y if self.copies is None else y.view(-1, copies, *y.shape[1:])
+
+    def _run_looped(self, block: Block, flat: Tensor, x: Tensor) -> Tensor:
+        spec = block.specs[0]
+        if spec not in self._skeletons:
+            self._skeletons[spec] = self._build(spec, seed=0).to(x.device)
+        weights = block.split(flat)
+        return torch.stack(
+            [
+                torch.func.functional_call(self._skeletons[spec], _copy(weights, index), x[index])
+                for index in range(len(x))
+            ]
+        )
+
+    def export(self, member: int, copy: int = 0) -> nn.Module:
+        """One member's network as a plain module on the CPU, with its own copy of the weights."""
+        entry = self._entry(member)
+        module = self._build(entry.spec, seed=0)
+        module.load_state_dict(_copy(entry.planes[ONLINE], copy), strict=False)
+        return module
+
+    def _group(self, entries: list[Entry]) -> list[list[int]]:
+        specs = [entry.spec for entry in entries]
+        if all(type(spec) is MLPSpec for spec in specs):
+            return group_mlps(specs, self.inputs, self.outputs, self.copies or 1)
+        return [[member] for member in range(len(entries))]
+
+    def _lay_out(self, entries: list[Entry]) -> None:
+        super()._lay_out(entries)
+        self._passes: dict[tuple[int, str], StackedMLP] = {}
+        self._skeletons: dict[NetworkSpec, nn.Module] = {}
+        order = [member for block in self.blocks for member in block.members]
+        self._restore_order = None
+        if len(self.blocks) > 1 or order != sorted(order):
+            self._restore_order = torch.tensor(order, device=self.population.device).argsort()
+
+    def _build(self, spec: NetworkSpec, seed: int, gain: float | None = None) -> nn.Module:
+        with seeded_init(seed):
+            module = spec.build(self.inputs, self.outputs)
+            if gain is not None:
+                layers = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
+                for layer in layers:
+                    nn.init.orthogonal_(layer.weight, gain if layer is layers[-1] else math.sqrt(2))
+                    if layer.bias is not None:
+                        nn.init.zeros_(layer.bias)
+        if any(getattr(layer, "track_running_stats", False) for layer in module.modules()):
+            raise UsageError(f"{spec} keeps running statistics, which a spec cannot: use LayerNorm.")
+        return module.eval()
+
+    def _fresh(self, spec: NetworkSpec) -> Weights:
+        module = self._build(spec, int(self._rng.integers(2**62)), self._output_gain)
+        device = self.population.device
+        return {name: value.detach().to(device) for name, value in module.named_parameters()}
+
+    def _reshape(self, member: int, spec: Any) -> None:
+        old = self._entry(member)
+        carry = old.spec.carry if type(spec) is type(old.spec) else NetworkSpec().carry
+        moved: dict[str, list[Weights]] = {plane: [] for plane in self.fills}
+        for copy in range(self.copies or 1):
+            plan = carry(spec, _copy(old.planes[ONLINE], copy), self._fresh(spec))
+            for plane, fill in self.fills.items():
+                values = _copy(old.planes[plane], copy)
+                moved[plane].append({name: move(how, values, fill) for name, how in plan.items()})
+        self._replace(member, Entry(spec, {plane: _stack(each) for plane, each in moved.items()}))
+        self.population.settle()
+
+
+def move(carry: Carry, old: Weights, fill: Fill) -> Tensor:
+    """One tensor of a plane, in its new shape."""
+    if fill == "weights":
+        return carry.apply(old, carry.initial)
+    level = 0.0
+    if fill == "mean":
+        like = [old[carry.source]] if carry.source else list(old.values())
+        level = float(torch.stack([tensor.mean() for tensor in like]).mean())
+    return carry.apply(old, torch.full_like(carry.initial, level))
+
+
+def _copy(weights: Weights, index: int) -> Weights:
+    return {name: tensor[index] for name, tensor in weights.items()}
+
+
+def _stack(copies: list[Weights]) -> Weights:
+    return {name: torch.stack([weights[name] for weights in copies]) for name in copies[0]}

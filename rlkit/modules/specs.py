@@ -1,0 +1,64 @@
+"""What a network spec must say, and how weights move from one spec to another."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+
+from rlkit.population import Spec
+
+Weights = dict[str, Tensor]
+"""One network's parameters, by their names in its plain module."""
+
+
+class Carry(NamedTuple):
+    """How one parameter of a new network is filled from the old network.
+
+    The entries of `source` picked by `index`, one index tensor per dimension, go into the leading
+    corner of `initial`. With no source, the parameter is `initial` throughout.
+    """
+
+    initial: Tensor
+    source: str | None = None
+    index: tuple[Tensor, ...] = ()
+
+    def apply(self, old: Weights, fill: Tensor) -> Tensor:
+        new = fill.clone()
+        if self.source is not None:
+            kept = old[self.source]
+            for dim, index in enumerate(self.index):
+                kept = kept.index_select(dim, index.to(kept.device))
+            new[corner(kept.shape)] = kept
+        return new
+
+
+def corner(shape: torch.Size | tuple[int, ...]) -> tuple[slice, ...]:
+    return tuple(slice(size) for size in shape)
+
+
+@dataclass(frozen=True)
+class NetworkSpec(Spec):
+    """An architecture. Subclass it as a frozen dataclass and define `build`."""
+
+    def build(self, inputs: int, outputs: int) -> nn.Module:
+        """A fresh module for one agent, from `[..., inputs]` to `[..., outputs]`."""
+        raise NotImplementedError(f"{type(self).__name__} must define build(inputs, outputs)")
+
+    def carry(self, new: Self, old: Weights, fresh: Weights) -> dict[str, Carry]:
+        """Plan the move of the `old` weights to the spec `new`, given `fresh` ones for it.
+
+        By default, parameters of the same name keep the entries that they have in common.
+        """
+        return carry_overlap(old, fresh)
+
+
+def carry_overlap(old: Weights, fresh: Weights) -> dict[str, Carry]:
+    plan = {}
+    for name, initial in fresh.items():
+        if name in old and old[name].ndim == initial.ndim:
+            sizes = map(min, old[name].shape, initial.shape)
+            plan[name] = Carry(initial, name, tuple(torch.arange(size) for size in sizes))
+        else:
+            plan[name] = Carry(initial)
+    return plan

@@ -1,0 +1,154 @@
+"""MLPs of different width, depth and activation as one pass of batched matrix products.
+
+Narrow members are padded with zero weights. A padded unit then gives 0 and receives no gradient,
+so it needs no mask. Members are sorted deepest first, so each layer runs on a leading slice.
+The backward pass is written out: one autograd node and in-place activations cost far less than
+a graph of small operators, and the gradient arrives as one flat tensor.
+"""
+
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from rlkit.modules.activations import ACTIVATIONS, Activation
+from rlkit.modules.mlp import MLPSpec
+from rlkit.modules.weights import Block
+
+# The fixed cost of one more pass, in the time that this many weights take at a usual batch size.
+PASS_COST = 12_000
+
+
+def group_mlps(specs: list[MLPSpec], inputs: int, outputs: int, copies: int) -> list[list[int]]:
+    """Split members by width wherever a further pass costs less than the padding that it saves."""
+    widths = sorted({spec.width for spec in specs})
+    best: list[tuple[int, list[list[int]]]] = [(0, [])]
+    for end, width in enumerate(widths):
+        options = []
+        for start, (cost, groups) in enumerate(best[: end + 1]):
+            group = [i for i, spec in enumerate(specs) if widths[start] <= spec.width <= width]
+            weights = sum(width * (inputs + outputs + width * (specs[i].depth - 1)) for i in group)
+            options.append((cost + PASS_COST + copies * weights, [*groups, group]))
+        best.append(min(options))
+    return [
+        sorted(group, key=lambda i: (-specs[i].depth, specs[i].activation)) for group in best[-1][1]
+    ]
+
+
+class Layer(NamedTuple):
+    """One layer of the first `len(weight)` networks."""
+
+    weight: Tensor
+    transposed: Tensor
+    bias: Tensor
+    runs: list[tuple[Activation, slice | None]]
+    needs_input: bool
+    skip: Tensor | None
+
+
+class StackedMLP:
+    """The pass of one block over the weights in `flat`, of shape `[member, copy, parameter]`."""
+
+    def __init__(self, block: Block, flat: Tensor) -> None:
+        views = block.split(flat)
+        specs = [spec for spec in block.specs for _ in range(flat.shape[1])]
+        self._shape = flat.shape
+        self._padding = flat.new_zeros(len(specs), block.padding)
+        self._hidden = []
+        for index in range(specs[0].depth):
+            reaching = [spec for spec in specs if spec.depth > index]
+            skips = [float(spec.is_skip(index)) for spec in reaching]
+            weight, bias = (views[f"hidden.{index}.{p}"][: len(reaching)] for p in ("weight", "bias"))
+            runs = _activation_runs(reaching)
+            needs_input = any(activation.needs_input for activation, _ in runs)
+            skip = flat.new_tensor(skips).view(-1, 1, 1) if any(skips) else None
+            self._hidden.append(Layer(weight, weight.mT, bias[:, None], runs, needs_input, skip))
+        weight, bias = views["head.weight"], views["head.bias"]
+        self._head = Layer(weight, weight.mT, bias[:, None], [], False, None)
+
+    def __call__(self, x: Tensor, parameter: Tensor | None) -> Tensor:
+        """`[network, batch, inputs]` to outputs. The weights' gradient goes to `parameter`."""
+        if torch.is_grad_enabled() and (parameter is not None or x.requires_grad):
+            return _Pass.apply(x, parameter, self)
+        return self.forward(x, None)
+
+    def forward(self, x: Tensor, saved: list[Tensor] | None) -> Tensor:
+        networks = x.shape[0]
+        for _, transposed, bias, runs, needs_input, skip in self._hidden:
+            count = bias.shape[0]
+            inputs = x if count == networks else x[:count]
+            y = torch.baddbmm(bias, inputs, transposed)
+            if saved is not None:
+                saved += inputs, y, y.clone() if needs_input else y
+            for activation, part in runs:
+                activation.apply_(y if part is None else y[part])
+            if skip is not None:
+                y = torch.addcmul(y, skip, inputs)
+            x = y if count == networks else torch.cat([y, x[count:]])
+        if saved is not None:
+            saved.append(x)
+        return torch.baddbmm(self._head.bias, x, self._head.transposed)
+
+    def backward(
+        self, grad: Tensor, saved: list[Tensor], for_input: bool, for_weights: bool
+    ) -> tuple[Tensor | None, Tensor | None]:
+        networks = grad.shape[0]
+        grad = grad.contiguous()
+        parts = [self._padding]
+
+        def add_layer_gradients(grad: Tensor, inputs: Tensor) -> None:
+            for part in grad.sum(1), torch.bmm(grad.mT, inputs).flatten(1):
+                missing = networks - part.shape[0]
+                parts.append(torch.constant_pad_nd(part, (0, 0, 0, missing)) if missing else part)
+
+        last = saved.pop()
+        if for_weights:
+            add_layer_gradients(grad, last)
+        grad = torch.bmm(grad, self._head.weight)
+        for layer in reversed(self._hidden):
+            before, after, inputs = saved.pop(), saved.pop(), saved.pop()
+            count = inputs.shape[0]
+            own = grad if count == networks else grad[:count]
+            bypass = None if layer.skip is None else own * layer.skip
+            for activation, part in layer.runs:
+                at = before if activation.needs_input else after
+                activation.backward_(*((own, at) if part is None else (own[part], at[part])))
+            if for_weights:
+                add_layer_gradients(own, inputs)
+            if saved or for_input:
+                below = torch.bmm(own, layer.weight)
+                if bypass is not None:
+                    below += bypass
+                if count == networks:
+                    grad = below
+                else:
+                    own.copy_(below)
+        flat = torch.cat(parts[::-1], dim=1).view(self._shape) if for_weights else None
+        return grad if for_input else None, flat
+
+
+def _activation_runs(specs: list[MLPSpec]) -> list[tuple[Activation, slice | None]]:
+    runs: list[tuple[Activation, slice | None]] = []
+    start = 0
+    for name, run in groupby(spec.activation for spec in specs):
+        count = len(list(run))
+        runs.append((ACTIVATIONS[name], None if count == len(specs) else slice(start, start + count)))
+        start += count
+    return runs
+
+
+class _Pass(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, parameter: Tensor | None, mlp: StackedMLP) -> Tensor:
+        saved: list[Tensor] = []
+        output = mlp.forward(x, saved)
+        ctx.mlp = mlp
+        ctx.save_for_backward(*saved)
+        return output
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return *ctx.mlp.backward(grad, list(ctx.saved_tensors), *ctx.needs_input_grad[:2]), None

@@ -1,0 +1,198 @@
+"""Where members' weights live, together with everything shaped like them."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlkit.errors import UsageError
+from rlkit.modules.specs import Weights, corner
+from rlkit.population import Population, Row, RowHolder
+from rlkit.population.rows import copy_state
+from rlkit.population.spec import decode_value, encode_value
+
+ONLINE = "online"
+TARGET = "target"
+ALIGNMENT = 16
+
+Fill = Literal["weights", "zero", "mean"]
+"""What a plane holds for weights that a mutation adds: the same, zero, or its layer's mean."""
+
+
+class Entry(NamedTuple):
+    """One member's spec and planes, unpadded. Each tensor has shape `[copy, ...]`."""
+
+    spec: Any
+    planes: dict[str, Weights]
+
+
+class Block:
+    """Members stored side by side, zero-padded to the largest of them.
+
+    Each plane is one `[member, copy, parameter]` tensor, so an optimiser step or a target update
+    treats a whole network as a single vector.
+    """
+
+    def __init__(self, members: list[int], entries: list[Entry], device: torch.device) -> None:
+        self.members = members
+        self.index = torch.tensor(members, device=device)
+        self.specs = [entry.spec for entry in entries]
+        self._own_shapes = [
+            {name: tensor.shape[1:] for name, tensor in entry.planes[ONLINE].items()}
+            for entry in entries
+        ]
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        for shapes in sorted(self._own_shapes, key=len, reverse=True):
+            for name, shape in shapes.items():
+                self.shapes[name] = tuple(map(max, shape, self.shapes.get(name, shape)))
+        self.copies = len(next(iter(entries[0].planes[ONLINE].values())))
+        self._sizes = [math.prod(shape) for shape in self.shapes.values()]
+        self.padding = -sum(self._sizes) % ALIGNMENT
+        size = (len(members), self.copies, sum(self._sizes) + self.padding)
+        self.planes: dict[str, Tensor] = {}
+        self.rows: dict[str, tuple[Tensor, ...]] = {}
+        for plane in entries[0].planes:
+            self.add_plane(plane, torch.zeros(size, device=device))
+        for position, entry in enumerate(entries):
+            self.write(position, entry)
+        self.parameter = nn.Parameter(self.planes[ONLINE])
+
+    def add_plane(self, name: str, values: Tensor) -> None:
+        self.planes[name] = values
+        self.rows[name] = values.unbind()
+
+    def split(self, flat: Tensor) -> Weights:
+        """Views of shape `[network, *shape]` into a `[..., parameter]` tensor."""
+        parts = flat.view(-1, flat.shape[-1]).split([*self._sizes, self.padding], dim=1)
+        return {
+            name: part.view(-1, *shape)
+            for (name, shape), part in zip(self.shapes.items(), parts, strict=False)
+        }
+
+    def unpadded(self, position: int, row: Tensor) -> Weights:
+        views = self.split(row)
+        shapes = self._own_shapes[position]
+        return {name: views[name][(slice(None), *corner(shape))] for name, shape in shapes.items()}
+
+    def read(self, position: int) -> Entry:
+        planes = {name: self.unpadded(position, rows[position]) for name, rows in self.rows.items()}
+        return Entry(self.specs[position], planes)
+
+    def write(self, position: int, entry: Entry) -> None:
+        for plane, views in self.read(position).planes.items():
+            self.rows[plane][position].zero_()  # A diverged member leaves NaN in its padding.
+            for name, view in views.items():
+                view.copy_(entry.planes[plane][name])
+
+
+class MemberWeights(nn.Module, RowHolder):
+    """Trainable weights per member, and planes of the same shape: targets, optimiser moments.
+
+    The planes live here so that cloning and mutation cannot move the weights without them.
+
+    Attributes:
+        resting: Members that the optimiser's next step leaves alone here; None if there are none.
+    """
+
+    def __init__(self, population: Population, name: str) -> None:
+        super().__init__()
+        self.population = population
+        self.name = population.enrol(name, self)
+        self.fills: dict[str, Fill] = {ONLINE: "weights"}
+        self.resting: np.ndarray | None = None
+        self.blocks: list[Block] = []
+        self._pending: dict[int, Entry] = {}
+        self._places: list[tuple[Block, int]] = []
+
+    def _group(self, entries: list[Entry]) -> list[list[int]]:
+        """Which members share a block, and in what order."""
+        return [list(range(len(entries)))]
+
+    def _lay_out(self, entries: list[Entry]) -> None:
+        groups = self._group(entries)
+        device = self.population.device
+        self.blocks = [Block(group, [entries[m] for m in group], device) for group in groups]
+        self.flat = nn.ParameterList(block.parameter for block in self.blocks)
+        places = {m: (block, i) for block in self.blocks for i, m in enumerate(block.members)}
+        self._places = [places[member] for member in range(len(entries))]
+        self._pending = {}
+
+    def _entry(self, member: int) -> Entry:
+        block, position = self._places[member]
+        return self._pending[member] if member in self._pending else block.read(position)
+
+    def _replace(self, member: int, entry: Entry) -> None:
+        block, position = self._places[member]
+        if entry.spec == block.specs[position]:
+            self._pending.pop(member, None)
+            block.write(position, entry)
+        else:
+            self._pending[member] = Entry(entry.spec, copy_state(entry.planes))
+
+    def add_plane(self, name: str, fill: Fill) -> None:
+        """Keep another tensor per weight. It starts as a copy if `fill` is "weights", else zero."""
+        if name not in self.fills:
+            self.fills[name] = fill
+            for block in self.blocks:
+                online = block.planes[ONLINE]
+                block.add_plane(name, online.clone() if fill == "weights" else torch.zeros_like(online))
+
+    def add_target(self) -> None:
+        self.add_plane(TARGET, "weights")
+
+    def weights(self, member: int, plane: str = ONLINE) -> Weights:
+        """Views of one member's tensors, each of shape `[copy, ...]`."""
+        return self._entry(member).planes[plane]
+
+    def gradients(self, member: int) -> Weights | None:
+        """Like `weights`, for the gradient of the last backward pass, if there is one."""
+        block, position = self._places[member]
+        grad = block.parameter.grad
+        return None if grad is None else block.unpadded(position, grad[position])
+
+    def read_row(self, member: int) -> Row:
+        entry = self._entry(member)
+        return {"spec": encode_value(entry.spec), "planes": entry.planes}
+
+    def write_row(self, member: int, row: Row) -> None:
+        self._replace(member, Entry(decode_value(row["spec"]), row["planes"]))
+
+    def keep_rows(self, members: Sequence[int]) -> None:
+        self._lay_out([self._entry(member) for member in members])
+
+    def settle(self) -> None:
+        if self._pending:
+            self.keep_rows(range(len(self._places)))
+
+    def finite_rows(self) -> np.ndarray:
+        finite = np.ones(len(self._places), bool)
+        for block in self.blocks:
+            finite[block.members] = np.isfinite(block.planes[ONLINE].sum((1, 2)).tolist())
+        return finite
+
+    def _apply(self, fn: Any, recurse: bool = True) -> "MemberWeights":
+        online = self.blocks[0].planes[ONLINE]
+        if fn(online).data_ptr() != online.data_ptr():
+            raise UsageError("Members' weights cannot be moved or cast: set Population(device=...).")
+        return self
+
+
+class MemberParameter(MemberWeights):
+    """A trainable tensor per member. Calling it gives `[member, *initial.shape]`."""
+
+    def __init__(self, population: Population, name: str, initial: Tensor) -> None:
+        super().__init__(population, name)
+        self._shape = initial.shape
+        self._lay_out([Entry(None, {ONLINE: {"value": initial[None]}})] * population.size)
+
+    def forward(self) -> Tensor:
+        return self.blocks[0].parameter[:, 0, : self._shape.numel()].view(-1, *self._shape)
+
+
+def find_weights(modules: nn.Module | Iterable[nn.Module]) -> Iterator[MemberWeights]:
+    """The distinct `MemberWeights` inside `modules`."""
+    root = modules if isinstance(modules, nn.Module) else nn.ModuleList(modules)
+    return (module for module in root.modules() if isinstance(module, MemberWeights))

@@ -1,0 +1,25 @@
+"""Members, tuned values and their ranges, and the row protocol."""
+
+from rlkit.population.member import Member
+from rlkit.population.population import Population
+from rlkit.population.ranges import Choice, Integer, LogUniform, Range, Uniform
+from rlkit.population.rows import Row, RowHolder, RowStreams, RowTensors
+from rlkit.population.spec import Spec
+from rlkit.population.tuned import Tunable, Tuned
+
+__all__ = [
+    "Choice",
+    "Integer",
+    "LogUniform",
+    "Member",
+    "Population",
+    "Range",
+    "Row",
+    "RowHolder",
+    "RowStreams",
+    "RowTensors",
+    "Spec",
+    "Tunable",
+    "Tuned",
+    "Uniform",
+]

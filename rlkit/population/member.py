@@ -1,0 +1,58 @@
+"""A view of one member."""
+
+from typing import TYPE_CHECKING, Any, Protocol
+
+from tensordict.nn import TensorDictModule
+from torch import nn
+
+from rlkit.errors import UsageError
+
+if TYPE_CHECKING:
+    from rlkit.population.population import Population
+
+
+class Exportable(Protocol):
+    def export(self, member: int) -> nn.Module:
+        """A copy of the member's policy: raw observations in, deterministic actions out."""
+
+
+class Member:
+    """A live view of one member. `id` names it in logs; `index` is its current row."""
+
+    def __init__(self, population: "Population", index: int) -> None:
+        self.population = population
+        self.id = population.ids[index]
+
+    def __repr__(self) -> str:
+        return f"Member(id={self.id}, score={self.score:.4g}, values={self.values})"
+
+    @property
+    def index(self) -> int:
+        if self.id not in self.population.ids:
+            raise UsageError(f"Member {self.id} has been dropped from the population.")
+        return self.population.ids.index(self.id)
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """Its hyperparameters and specs, by the names given to `Population.tune`."""
+        return {name: tuned[self.index] for name, tuned in self.population.tuned.items()}
+
+    @property
+    def score(self) -> float:
+        """Its latest rating; NaN if there is none."""
+        return float(self.population.scores[self.index])
+
+    @property
+    def parameter_count(self) -> int:
+        """The number of weights in its policy."""
+        return sum(parameter.numel() for parameter in self.module().parameters())
+
+    def module(self) -> nn.Module:
+        """A copy of its deterministic policy, from a tensor of observations to one of actions."""
+        if self.population.policy is None:
+            raise UsageError("This population has no policy yet: build its Collector first.")
+        return self.population.policy.export(self.index)
+
+    def policy(self) -> TensorDictModule:
+        """`module()` as a plain `TensorDictModule`, with no member dimension."""
+        return TensorDictModule(self.module(), in_keys=["observation"], out_keys=["action"])

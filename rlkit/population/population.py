@@ -1,0 +1,235 @@
+"""The population: who the members are, and every component that holds their state."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlkit.errors import UsageError
+from rlkit.population.member import Exportable, Member
+from rlkit.population.ranges import COUNT, WHOLE, Limits, Range
+from rlkit.population.rows import Row, RowHolder, copy_state
+from rlkit.population.spec import Spec, SpecRange
+from rlkit.population.tuned import Tunable, Tuned
+
+T = TypeVar("T")
+
+
+class Population:
+    """Agents that train together as dimension 0 of every batch, weight and tuned value.
+
+    Args:
+        size: The number of members. A single agent is a population of one.
+        seed: Decides every random draw of the run; the global generators are not used.
+        device: Where weights and batches live.
+        default_members: How many members start at the `default` of each range that has one.
+            The others draw their values.
+
+    Attributes:
+        ids: The name of each row in logs. It stays with a member when others are dropped.
+        scores: Each member's latest rating, NaN where there is none. `best` reads it.
+        active: Which members take the current optimiser step; None when all do.
+    """
+
+    def __init__(
+        self,
+        size: int = 1,
+        *,
+        seed: int = 0,
+        device: str | torch.device = "cpu",
+        default_members: int = 1,
+    ) -> None:
+        COUNT.check("The population size", size)
+        WHOLE.check("The seed", seed)
+        WHOLE.check("default_members", default_members)
+        self.seed = seed
+        self.device = _usable_device(device)
+        self.default_members = default_members
+        self.ids = list(range(size))
+        self.scores = np.full(size, np.nan)
+        self.active: np.ndarray | None = None
+        self.tuned: dict[str, Tuned[Any]] = {}
+        self.components: dict[str, RowHolder] = {}
+        self.policy: Exportable | None = None
+        self._streams: dict[str, np.random.Generator] = {}
+        self._open_edits = 0
+
+    @property
+    def size(self) -> int:
+        return len(self.ids)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, index: int) -> Member:
+        return Member(self, index)
+
+    def __iter__(self) -> Iterator[Member]:
+        return (Member(self, index) for index in range(self.size))
+
+    def best(self) -> Member:
+        """The member with the highest score. Unrated members come next, and diverged ones last."""
+        scores = np.where(np.isnan(self.scores), -np.inf, self.scores)
+        finite = self.finite()
+        return self[max(range(self.size), key=lambda index: (finite[index], scores[index]))]
+
+    def finite(self) -> np.ndarray:
+        """Per member, whether it is free of NaN and infinity."""
+        finite = np.ones(self.size, bool)
+        for component in self.components.values():
+            if (rows := component.finite_rows()) is not None:
+                finite &= rows
+        return finite
+
+    def new_rng(self, name: str) -> np.random.Generator:
+        """A fresh generator decided by the seed and `name`. Saving its state is up to you."""
+        digest = hashlib.sha256(name.encode()).digest()
+        return np.random.default_rng([self.seed, int.from_bytes(digest[:16])])
+
+    def rng(self, name: str) -> np.random.Generator:
+        """The random stream called `name`, which is saved with the population."""
+        if name not in self._streams:
+            self._streams[name] = self.new_rng(name)
+        return self._streams[name]
+
+    def tune(self, name: str, value: T | Range[T]) -> Tuned[T]:
+        """Give each member its own `name`: drawn from a range or a spec with ranges, or fixed."""
+        if name in self.tuned:
+            raise UsageError(f"{name!r} is already tuned: pass that value on, or use another name.")
+        self.tuned[name] = self._make_tuned(name, value)
+        self.enrol(f"tuned/{name}", self.tuned[name])
+        return self.tuned[name]
+
+    def setting(self, name: str, value: Tunable[T], limits: Limits | None = None) -> Tuned[T]:
+        """How a component takes a setting: any `Tunable` becomes a checked value per member."""
+        if isinstance(value, Tuned):
+            if not any(value is component for component in self.components.values()):
+                raise UsageError(f"{name} was tuned by another population.")
+            tuned = value
+        elif _as_range(value) is not None:
+            tuned = self.tune(_unused(name, self.tuned), value)
+        else:
+            tuned = self._make_tuned(name, value)
+            self.enrol(f"fixed/{name}", tuned)
+        if limits is not None:
+            tuned.restrict(limits)
+        return tuned
+
+    def _make_tuned(self, name: str, value: Any) -> Tuned[Any]:
+        search = _as_range(value)
+        if search is None:
+            return Tuned(name, [value] * self.size, None, self.device)
+        rng = self.new_rng(f"tuned/{name}")
+        values = [search.sample(rng) for _ in self.ids]
+        if search.default is not None:
+            count = min(self.default_members, self.size)
+            values[:count] = [search.default] * count
+        return Tuned(name, values, search, self.device)
+
+    def enrol(self, name: str, component: RowHolder) -> str:
+        """Have `component`'s rows cloned, saved and dropped with the rest. Returns its key."""
+        name = _unused(name, self.components)
+        self.components[name] = component
+        return name
+
+    @contextmanager
+    def editing(self) -> Iterator[None]:
+        """Group changes to many members, so that networks are laid out anew only once."""
+        self._open_edits += 1
+        try:
+            yield
+        finally:
+            self._open_edits -= 1
+            self.settle()
+
+    def settle(self) -> None:
+        """Let components finish put-off work, unless a round of edits is still open."""
+        if not self._open_edits:
+            for component in self.components.values():
+                component.settle()
+
+    def read_row(self, member: int) -> Row:
+        """A copy of everything that the member owns, by component."""
+        return copy_state(self._view_row(member))
+
+    def _view_row(self, member: int) -> Row:
+        return {name: part.read_row(member) for name, part in self.components.items()}
+
+    def write_row(self, member: int, row: Row) -> None:
+        """Make `member` the agent in `row`, read from this population or one wired alike."""
+        if differing := sorted(row.keys() ^ self.components.keys()):
+            raise UsageError(f"That member was wired differently, in: {', '.join(differing)}.")
+        with self.editing():
+            for name, component in self.components.items():
+                component.write_row(member, row[name])
+
+    def clone(self, parents: Mapping[int, int]) -> None:
+        """Replace each child with a copy of its parent, given as `{child: parent}`."""
+        rows = {
+            parent: self.read_row(parent) if parent in parents else self._view_row(parent)
+            for parent in parents.values()
+        }
+        with self.editing():
+            for child, parent in parents.items():
+                if child != parent:
+                    self.write_row(child, rows[parent])
+        self.scores[list(parents)] = self.scores[list(parents.values())]
+
+    def keep(self, members: Sequence[int]) -> None:
+        """Drop all rows but `members`, so that the survivors get the remaining frames."""
+        members = [int(member) for member in members]
+        if not members or len(set(members) & set(range(self.size))) != len(members):
+            raise UsageError(f"Keep distinct members from 0 to {self.size - 1}, not {members}.")
+        with self.editing():
+            for component in self.components.values():
+                component.keep_rows(members)
+            self.ids = [self.ids[member] for member in members]
+            self.scores = self.scores[members]
+
+    def state_dict(self) -> dict[str, Any]:
+        """Every row and random stream. Tensors are views: copy or store them before training on."""
+        return {
+            "ids": list(self.ids),
+            "scores": torch.from_numpy(self.scores.copy()),
+            "rows": {str(slot): self._view_row(index) for index, slot in enumerate(self.ids)},
+            "streams": {name: rng.bit_generator.state for name, rng in self._streams.items()},
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if not set(state["ids"]) <= set(self.ids):
+            raise UsageError(f"The saved members are {state['ids']}, but these are {self.ids}.")
+        with self.editing():
+            if state["ids"] != self.ids:
+                self.keep([self.ids.index(slot) for slot in state["ids"]])
+            for index, slot in enumerate(self.ids):
+                self.write_row(index, state["rows"][str(slot)])
+        scores: Tensor = state["scores"]
+        self.scores = scores.cpu().numpy().copy()
+        for name, saved in state["streams"].items():
+            self.rng(name).bit_generator.state = saved
+
+
+def _as_range(value: Any) -> Range[Any] | None:
+    if isinstance(value, Spec) and value.ranges():
+        return SpecRange(value)
+    return value if isinstance(value, Range) else None
+
+
+def _unused(name: str, taken: Mapping[str, Any]) -> str:
+    candidate, count = name, 1
+    while candidate in taken:
+        count += 1
+        candidate = f"{name}_{count}"
+    return candidate
+
+
+def _usable_device(device: str | torch.device) -> torch.device:
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).splitlines()[0].split(". ")[0]
+        raise UsageError(f"The device {str(device)!r} cannot be used: {reason}.") from error

@@ -1,0 +1,92 @@
+"""Specs: small frozen descriptions of something to build, and the search over them."""
+
+import dataclasses
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+
+from rlkit.errors import UsageError
+from rlkit.population.ranges import Range
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    """Base of all specs. Subclass it as a frozen dataclass whose fields are JSON values.
+
+    A spec with a `Range` in a field is a search space: give it to `Population.tune`.
+    """
+
+    _kinds: ClassVar[dict[str, type["Spec"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Spec._kinds[cls.__name__] = cls
+
+    def fields(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def ranges(self) -> dict[str, Range[Any]]:
+        return {name: value for name, value in self.fields().items() if isinstance(value, Range)}
+
+    def changed(self, **fields: Any) -> Self:
+        """This spec with other values. Override it to keep dependent fields consistent."""
+        return dataclasses.replace(self, **fields)
+
+    def mutations(self, space: Self, rng: np.random.Generator, strength: float) -> list[Self]:
+        """The specs one mutation away, within `space`. By default: one per searched field."""
+        return [
+            self.changed(**{name: bounds.mutate(getattr(self, name), rng, strength)})
+            for name, bounds in space.ranges().items()
+        ]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"spec": type(self).__name__, **self.fields()}
+
+    @staticmethod
+    def from_json(data: dict[str, Any]) -> Any:
+        """Rebuild a spec. Only classes that the program has already defined are looked up."""
+        fields = {key: _as_tuples(value) for key, value in data.items()}
+        kind = fields.pop("spec")
+        if kind not in Spec._kinds:
+            raise UsageError(f"Unknown spec {kind!r}: import the module that defines it first.")
+        return Spec._kinds[kind](**fields)
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
+
+
+def encode_value(value: Any) -> Any:
+    """A tuned value as JSON data."""
+    return value.to_json() if isinstance(value, Spec) else value
+
+
+def decode_value(data: Any) -> Any:
+    return Spec.from_json(data) if isinstance(data, dict) and "spec" in data else _as_tuples(data)
+
+
+S = TypeVar("S", bound=Spec)
+
+
+class SpecRange(Range[S]):
+    """All the specs that a spec with ranges in its fields stands for."""
+
+    def __init__(self, space: S) -> None:
+        self.space = space
+        defaults = {name: bounds.default for name, bounds in space.ranges().items()}
+        complete = None not in defaults.values()
+        self.default = dataclasses.replace(space, **defaults) if complete else None
+
+    def sample(self, rng: np.random.Generator) -> S:
+        drawn = {name: bounds.sample(rng) for name, bounds in self.space.ranges().items()}
+        return dataclasses.replace(self.space, **drawn)
+
+    def mutate(self, value: S, rng: np.random.Generator, strength: float = 0.2) -> S:
+        options = [spec for spec in value.mutations(self.space, rng, strength) if spec != value]
+        return options[rng.integers(len(options))] if options else value
+
+    def extremes(self) -> tuple[S, ...]:
+        ends = {name: bounds.extremes() for name, bounds in self.space.ranges().items()}
+        return tuple(
+            dataclasses.replace(self.space, **{k: v[min(i, len(v) - 1)] for k, v in ends.items()})
+            for i in range(max(map(len, ends.values())))
+        )
