@@ -40,11 +40,15 @@ class DmControlEnv(gym.Env[np.ndarray, np.ndarray]):
         tasks = {f"{domain}-{task}": (domain, task) for domain, task in suite.ALL_TASKS}
         if name not in tasks:
             known = (f"dm_control/{task}" for task in tasks)
-            raise UsageError(f"Unknown env 'dm_control/{name}'. {suggest(f'dm_control/{name}', known)}")
+            raise UsageError(
+                f"Unknown env 'dm_control/{name}'. {suggest(f'dm_control/{name}', known)}"
+            )
         self._env = suite.load(*tasks[name], task_kwargs=task_kwargs)
         size = sum(int(np.prod(spec.shape)) for spec in self._env.observation_spec().values())
         actions = self._env.action_spec()
-        low, high = (np.full(actions.shape, end, np.float32) for end in (actions.minimum, actions.maximum))
+        low, high = (
+            np.full(actions.shape, end, np.float32) for end in (actions.minimum, actions.maximum)
+        )
         self.observation_space = Box(-np.inf, np.inf, (size,), np.float32)
         self.action_space = Box(low, high)
         self.render_mode = render_mode
@@ -61,7 +65,13 @@ class DmControlEnv(gym.Env[np.ndarray, np.ndarray]):
     def step(self, action: np.ndarray) -> GymStep:
         result = self._env.step(action)
         terminated = result.last() and result.discount == 0
-        return self._flatten(result), result.reward, terminated, result.last() and not terminated, {}
+        return (
+            self._flatten(result),
+            result.reward,
+            terminated,
+            result.last() and not terminated,
+            {},
+        )
 
     def render(self) -> Any:
         return self._env.physics.render(height=240, width=320, camera_id=0)
@@ -71,4 +81,6 @@ class DmControlEnv(gym.Env[np.ndarray, np.ndarray]):
 
     @staticmethod
     def _flatten(result: Any) -> np.ndarray:
-        return np.concatenate([np.ravel(part) for part in result.observation.values()], dtype=np.float32)
+        return np.concatenate(
+            [np.ravel(part) for part in result.observation.values()], dtype=np.float32
+        )

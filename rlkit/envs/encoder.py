@@ -54,7 +54,9 @@ class RunningMoments:
     def __init__(self, population: Population, name: str, size: int) -> None:
         # On the CPU whatever the device, because not every accelerator has float64.
         zeros = torch.zeros(1, size, dtype=torch.float64)
-        self._rows = RowTensors(population, name, count=zeros[:, :1], mean=zeros, variance=zeros + 1)
+        self._rows = RowTensors(
+            population, name, count=zeros[:, :1], mean=zeros, variance=zeros + 1
+        )
 
     @property
     def count(self) -> Tensor:
@@ -71,7 +73,9 @@ class RunningMoments:
     def update(self, values: Tensor, mask: Tensor | None = None) -> None:
         """Take in `[member, n, size]` values, less those where the `[member, n]` mask is False."""
         values = values.cpu().double()
-        weight = torch.ones_like(values[..., :1]) if mask is None else mask.cpu().double()[..., None]
+        weight = (
+            torch.ones_like(values[..., :1]) if mask is None else mask.cpu().double()[..., None]
+        )
         count = weight.sum(1, keepdim=True)
         mean = (values * weight).sum(1, keepdim=True) / count.clamp(min=1)
         variance = ((values - mean).square() * weight).sum(1, keepdim=True) / count.clamp(min=1)

@@ -24,6 +24,7 @@ class SerialPool(Pool):
         self._seeds = [0] * self.size
         self._episode_starts = [0] * self.size
         self._actions: deque[np.ndarray] = deque(maxlen=LONGEST_REPLAY)
+        self.observation = np.zeros((self.size, *self._shape), self._dtype)
 
     def reset(self, seeds: Sequence[int]) -> None:
         self.steps = 0

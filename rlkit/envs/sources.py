@@ -60,7 +60,7 @@ class EnvSource:
             return env
         if isinstance(env, VectorEnv):
             raise UsageError(
-                f"frame_skip cannot wrap {self.name}, a vector or TorchRL env: skip frames inside it."
+                f"frame_skip cannot wrap {self.name}, a vector or TorchRL env: skip inside it."
             )
         return FrameSkip(env, self._frame_skip)
 
@@ -88,7 +88,9 @@ def _find_spec(env_id: str) -> gym.envs.registration.EnvSpec:
         try:
             importlib.import_module(module)
         except Exception as error:
-            raise UsageError(f"The module of env {env_id!r} cannot be imported: {error}.") from error
+            raise UsageError(
+                f"The module of env {env_id!r} cannot be imported: {error}."
+            ) from error
     try:
         with warnings.catch_warnings(action="ignore"):
             return gym.spec(name)

@@ -67,7 +67,9 @@ class VectorPool(Pool):
         current, reward, terminated, truncated, info = env.step(actions)
         final = current
         if self._mode != AutoresetMode.NEXT_STEP and (done := terminated | truncated).any():
-            final, reward, terminated, truncated = map(np.copy, (final, reward, terminated, truncated))
+            final, reward, terminated, truncated = map(
+                np.copy, (final, reward, terminated, truncated)
+            )
             if self._mode == AutoresetMode.SAME_STEP:
                 final[done] = self._observations(list(info["final_obs"][done]))
             else:

@@ -34,7 +34,7 @@ class LikelihoodActor(NetworkPolicy):
         )
 
     def score(self, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        """The log-probability of `action` and the policy's entropy, each of shape `[member, ...]`."""
+        """The log-probability of `action` and the entropy, each of shape `[member, ...]`."""
         raise NotImplementedError(f"{type(self).__name__} must define score")
 
     def annotate(self, batch: TensorDictBase) -> None:
@@ -110,9 +110,7 @@ class TanhGaussianActor(NetworkPolicy):
 
     head = "tanh"
 
-    def __init__(
-        self, env: PopulationEnv, spec: Tunable[NetworkSpec] = MLPSpec(width=256)
-    ) -> None:
+    def __init__(self, env: PopulationEnv, spec: Tunable[NetworkSpec] = MLPSpec(width=256)) -> None:
         super().__init__(env, Box)
         assert isinstance(env.action_space, Box)
         self.scale = ActionScale(env.action_space).to(self.population.device)
@@ -122,7 +120,9 @@ class TanhGaussianActor(NetworkPolicy):
                 "GaussianActor, which the ppo recipe uses, can take them."
             )
         self.actions = flat_size(env.action_space)
-        self.network = Network(self.population, spec, env.encoder.size, 2 * self.actions, name="actor")
+        self.network = Network(
+            self.population, spec, env.encoder.size, 2 * self.actions, name="actor"
+        )
 
     def draw_noise(self, streams: RowStreams, steps: int, envs: int) -> Tensor:
         return streams.normal(steps, envs, self.actions)
@@ -143,5 +143,7 @@ class TanhGaussianActor(NetworkPolicy):
         raw, log_std = self._unsquashed(observation, noise)
         # log(1 - tanh(x)^2) = 2 * (log 2 + x - softplus(2x)), which stays finite for large x.
         fixed = noise.square().mul_(-0.5).sub_(HALF_LOG_2PI + 2 * math.log(2))
-        log_prob = (fixed - log_std).add(functional.softplus(raw, beta=2), alpha=4).sub(raw, alpha=2)
+        log_prob = (
+            (fixed - log_std).add(functional.softplus(raw, beta=2), alpha=4).sub(raw, alpha=2)
+        )
         return self.scale.forward(raw.tanh()), log_prob.sum(-1)

@@ -23,7 +23,9 @@ class Critic(nn.Module):
     ) -> None:
         super().__init__()
         self.env = env
-        self.network = Network(env.population, spec, env.encoder.size, 1, name="critic", output_gain=1)
+        self.network = Network(
+            env.population, spec, env.encoder.size, 1, name="critic", output_gain=1
+        )
 
     def forward(self, observation: Tensor) -> Tensor:
         return self.network.forward(self.env.encoder(observation)).squeeze(-1)
@@ -38,7 +40,9 @@ class CriticEnsemble(nn.Module):
         super().__init__()
         COUNT.check("The number of critics", size)
         if not isinstance(env.action_space, Box):
-            raise UsageError(f"CriticEnsemble needs Box actions; {env.name} has {env.action_space}.")
+            raise UsageError(
+                f"CriticEnsemble needs Box actions; {env.name} has {env.action_space}."
+            )
         self.env = env
         self.size = size
         self.scale = ActionScale(env.action_space).to(env.population.device)

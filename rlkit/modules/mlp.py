@@ -62,7 +62,9 @@ class MLPSpec(NetworkSpec):
         plan = {}
         inputs = torch.arange(old["hidden.0.weight"].shape[1])
         outputs = torch.arange(len(old["head.bias"]))
-        for layer, (source, units) in enumerate(zip([*sources, "head"], [*kept, outputs], strict=True)):
+        for layer, (source, units) in enumerate(
+            zip([*sources, "head"], [*kept, outputs], strict=True)
+        ):
             name = "head" if source == "head" else f"hidden.{layer}"
             weight, bias = fresh[f"{name}.weight"].clone(), fresh[f"{name}.bias"]
             if source is None:

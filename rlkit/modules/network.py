@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from rlkit.errors import UsageError
 from rlkit.modules.mlp import MLPSpec
 from rlkit.modules.specs import Carry, NetworkSpec, Weights
-from rlkit.modules.stacked_mlp import StackedMLP, group_mlps
-from rlkit.modules.weights import ONLINE, TARGET, Block, Entry, Fill, MemberWeights
+from rlkit.modules.stacked_mlp import StackedMLP, group_mlps, padded_shapes
+from rlkit.modules.weights import ONLINE, TARGET, Block, Entry, Fill, MemberWeights, Shapes
 from rlkit.population import Population, Tunable
 
 
@@ -135,6 +135,12 @@ class Network(MemberWeights):
             return group_mlps(specs, self.inputs, self.outputs, self.copies or 1)
         return [[member] for member in range(len(entries))]
 
+    def _padded(self, entries: list[Entry]) -> Shapes:
+        specs = [entry.spec for entry in entries]
+        if type(specs[0]) is MLPSpec:
+            return padded_shapes(specs, self.inputs, self.outputs)
+        return super()._padded(entries)
+
     def _lay_out(self, entries: list[Entry]) -> None:
         super()._lay_out(entries)
         self._passes: dict[tuple[int, str], StackedMLP] = {}
@@ -154,7 +160,9 @@ class Network(MemberWeights):
                     if layer.bias is not None:
                         nn.init.zeros_(layer.bias)
         if any(getattr(layer, "track_running_stats", False) for layer in module.modules()):
-            raise UsageError(f"{spec} keeps running statistics, which a spec cannot: use LayerNorm.")
+            raise UsageError(
+                f"{spec} keeps running statistics, which a spec cannot: use LayerNorm."
+            )
         return module.eval()
 
     def _fresh(self, spec: NetworkSpec) -> Weights:

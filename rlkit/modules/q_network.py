@@ -29,7 +29,7 @@ class QNetwork(NetworkPolicy):
 
 
 class EGreedy(Policy):
-    """Acts at random with a chance that falls from `start` to `end` over a member's first frames."""
+    """Acts at random with a chance that goes from `start` to `end` in a member's first frames."""
 
     def __init__(
         self,

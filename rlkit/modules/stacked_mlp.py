@@ -15,7 +15,7 @@ from torch.autograd.function import once_differentiable
 
 from rlkit.modules.activations import ACTIVATIONS, Activation
 from rlkit.modules.mlp import MLPSpec
-from rlkit.modules.weights import Block
+from rlkit.modules.weights import Block, Shapes
 
 # The fixed cost of one more pass, in the time that this many weights take at a usual batch size.
 PASS_COST = 12_000
@@ -35,6 +35,15 @@ def group_mlps(specs: list[MLPSpec], inputs: int, outputs: int, copies: int) -> 
     return [
         sorted(group, key=lambda i: (-specs[i].depth, specs[i].activation)) for group in best[-1][1]
     ]
+
+
+def padded_shapes(specs: list[MLPSpec], inputs: int, outputs: int) -> Shapes:
+    """Those of an MLP as wide and as deep as any of `specs`, in the order of its parameters."""
+    width, shapes = max(spec.width for spec in specs), Shapes()
+    for layer in range(max(spec.depth for spec in specs)):
+        shapes[f"hidden.{layer}.weight"] = (width, width if layer else inputs)
+        shapes[f"hidden.{layer}.bias"] = (width,)
+    return shapes | {"head.weight": (outputs, width), "head.bias": (outputs,)}
 
 
 class Layer(NamedTuple):
@@ -60,7 +69,9 @@ class StackedMLP:
         for index in range(specs[0].depth):
             reaching = [spec for spec in specs if spec.depth > index]
             skips = [float(spec.is_skip(index)) for spec in reaching]
-            weight, bias = (views[f"hidden.{index}.{p}"][: len(reaching)] for p in ("weight", "bias"))
+            weight, bias = (
+                views[f"hidden.{index}.{p}"][: len(reaching)] for p in ("weight", "bias")
+            )
             runs = _activation_runs(reaching)
             needs_input = any(activation.needs_input for activation, _ in runs)
             skip = flat.new_tensor(skips).view(-1, 1, 1) if any(skips) else None
@@ -134,7 +145,9 @@ def _activation_runs(specs: list[MLPSpec]) -> list[tuple[Activation, slice | Non
     start = 0
     for name, run in groupby(spec.activation for spec in specs):
         count = len(list(run))
-        runs.append((ACTIVATIONS[name], None if count == len(specs) else slice(start, start + count)))
+        runs.append(
+            (ACTIVATIONS[name], None if count == len(specs) else slice(start, start + count))
+        )
         start += count
     return runs
 

@@ -18,6 +18,7 @@ ONLINE = "online"
 TARGET = "target"
 ALIGNMENT = 16
 
+Shapes = dict[str, tuple[int, ...]]
 Fill = Literal["weights", "zero", "mean"]
 """What a plane holds for weights that a mutation adds: the same, zero, or its layer's mean."""
 
@@ -28,6 +29,9 @@ class Entry(NamedTuple):
     spec: Any
     planes: dict[str, Weights]
 
+    def shapes(self) -> Shapes:
+        return {name: tuple(tensor.shape[1:]) for name, tensor in self.planes[ONLINE].items()}
+
 
 class Block:
     """Members stored side by side, zero-padded to the largest of them.
@@ -36,18 +40,14 @@ class Block:
     treats a whole network as a single vector.
     """
 
-    def __init__(self, members: list[int], entries: list[Entry], device: torch.device) -> None:
+    def __init__(
+        self, members: list[int], entries: list[Entry], shapes: Shapes, device: torch.device
+    ) -> None:
         self.members = members
         self.index = torch.tensor(members, device=device)
         self.specs = [entry.spec for entry in entries]
-        self._own_shapes = [
-            {name: tensor.shape[1:] for name, tensor in entry.planes[ONLINE].items()}
-            for entry in entries
-        ]
-        self.shapes: dict[str, tuple[int, ...]] = {}
-        for shapes in sorted(self._own_shapes, key=len, reverse=True):
-            for name, shape in shapes.items():
-                self.shapes[name] = tuple(map(max, shape, self.shapes.get(name, shape)))
+        self.shapes = shapes
+        self._own_shapes = [entry.shapes() for entry in entries]
         self.copies = len(next(iter(entries[0].planes[ONLINE].values())))
         self._sizes = [math.prod(shape) for shape in self.shapes.values()]
         self.padding = -sum(self._sizes) % ALIGNMENT
@@ -111,10 +111,15 @@ class MemberWeights(nn.Module, RowHolder):
         """Which members share a block, and in what order."""
         return [list(range(len(entries)))]
 
+    def _padded(self, entries: list[Entry]) -> Shapes:
+        """Shapes that hold the weights of any member of one block."""
+        return entries[0].shapes()
+
     def _lay_out(self, entries: list[Entry]) -> None:
-        groups = self._group(entries)
-        device = self.population.device
-        self.blocks = [Block(group, [entries[m] for m in group], device) for group in groups]
+        self.blocks = []
+        for group in self._group(entries):
+            own = [entries[member] for member in group]
+            self.blocks.append(Block(group, own, self._padded(own), self.population.device))
         self.flat = nn.ParameterList(block.parameter for block in self.blocks)
         places = {m: (block, i) for block in self.blocks for i, m in enumerate(block.members)}
         self._places = [places[member] for member in range(len(entries))]
@@ -138,10 +143,21 @@ class MemberWeights(nn.Module, RowHolder):
             self.fills[name] = fill
             for block in self.blocks:
                 online = block.planes[ONLINE]
-                block.add_plane(name, online.clone() if fill == "weights" else torch.zeros_like(online))
+                block.add_plane(
+                    name, online.clone() if fill == "weights" else torch.zeros_like(online)
+                )
+
+    def is_learning(self, member: int) -> bool:
+        """Whether the optimiser's next step moves this member's weights here."""
+        active, resting = self.population.active, self.resting
+        return bool((active is None or active[member]) and (resting is None or not resting[member]))
 
     def add_target(self) -> None:
         self.add_plane(TARGET, "weights")
+
+    def copy_to_target(self, member: int) -> None:
+        block, position = self._places[member]
+        block.rows[TARGET][position].copy_(block.rows[ONLINE][position])
 
     def weights(self, member: int, plane: str = ONLINE) -> Weights:
         """Views of one member's tensors, each of shape `[copy, ...]`."""
@@ -176,7 +192,9 @@ class MemberWeights(nn.Module, RowHolder):
     def _apply(self, fn: Any, recurse: bool = True) -> "MemberWeights":
         online = self.blocks[0].planes[ONLINE]
         if fn(online).data_ptr() != online.data_ptr():
-            raise UsageError("Members' weights cannot be moved or cast: set Population(device=...).")
+            raise UsageError(
+                "Members' weights cannot be moved or cast: set Population(device=...)."
+            )
         return self
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from tensordict.nn import TensorDictModule
 from torch import nn
 
-from rlkit.errors import UsageError
+from rlkit.errors import UsageError, suggest
 
 if TYPE_CHECKING:
     from rlkit.population.population import Population
@@ -37,9 +37,16 @@ class Member:
         """Its hyperparameters and specs, by the names given to `Population.tune`."""
         return {name: tuned[self.index] for name, tuned in self.population.tuned.items()}
 
+    def set(self, name: str, value: Any) -> None:
+        """Change one of its `values`. A new spec takes the weights over."""
+        tuned = self.population.tuned
+        if name not in tuned:
+            raise UsageError(f"Nothing is tuned as {name!r}. {suggest(name, tuned)}")
+        tuned[name][self.index] = value
+
     @property
     def score(self) -> float:
-        """Its latest rating; NaN if there is none."""
+        """Its recent training return or, once evolution has ended, its final rating; else NaN."""
         return float(self.population.scores[self.index])
 
     @property

@@ -202,6 +202,7 @@ class Limits:
 
 NUMBER = Limits()
 FRACTION = Limits(0, 1)
+SHARE = Limits(0, 1, above_low=True)
 POSITIVE = Limits(0, above_low=True)
 NON_NEGATIVE = Limits(0)
 COUNT = Limits(1, integer=True)

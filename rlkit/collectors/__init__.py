@@ -1,0 +1,6 @@
+"""Acting in environments: to gather experience, and to measure a policy."""
+
+from rlkit.collectors.collector import Collector
+from rlkit.collectors.evaluator import Evaluator
+
+__all__ = ["Collector", "Evaluator"]

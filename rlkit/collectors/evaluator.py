@@ -1,0 +1,96 @@
+"""Measures every member's deterministic policy on the same episodes."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from rlkit.collectors.acting import choose, take
+from rlkit.envs import PopulationEnv
+from rlkit.envs.env import open_pool
+from rlkit.envs.pool import SEED_LIMIT, Pool
+from rlkit.errors import UsageError
+from rlkit.modules import Policy
+from rlkit.population.ranges import COUNT
+
+
+class Evaluator:
+    """Plays episodes in environments of its own, and changes nothing that a member owns.
+
+    Args:
+        policy: Whose deterministic actions to take.
+        env: Where to play, if not in the policy's own env. Its spaces must have the same shapes.
+        envs_per_member: Episodes that each member plays side by side.
+        max_episode_steps: Ends episodes that would go on for longer.
+
+    Attributes:
+        frames: The steps that the last call took, over all members.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        env: PopulationEnv | None = None,
+        *,
+        envs_per_member: int = 5,
+        max_episode_steps: int = 30_000,
+    ) -> None:
+        COUNT.check("envs_per_member", envs_per_member)
+        COUNT.check("max_episode_steps", max_episode_steps)
+        self.policy = policy
+        self.env = env or policy.env
+        for space in "observation_space", "action_space":
+            if getattr(self.env, space).shape != getattr(policy.env, space).shape:
+                raise UsageError(f"{self.env.name} and {policy.env.name} differ in {space}.")
+        self.frames = 0
+        self._envs = envs_per_member
+        self._max_steps = max_episode_steps
+        self._pool: Pool | None = None
+
+    @torch.no_grad()
+    def __call__(
+        self,
+        episodes: int,
+        *,
+        seed: int = 0,
+        members: Sequence[int] | None = None,
+        max_frames: float = math.inf,
+    ) -> np.ndarray:
+        """Returns of shape `[member, episode]`. Every member's episode `i` has the seed `seed + i`.
+
+        An entry is NaN if that member is not among `members`, or if `max_frames` ran out first.
+        """
+        COUNT.check("episodes", episodes)
+        size = self.policy.population.size
+        if self._pool is None or self._pool.size != size * self._envs:
+            self.close()
+            self._pool = open_pool(self.env.source, size * self._envs)
+        wanted = np.zeros((size, -(-episodes // self._envs) * self._envs), bool)
+        wanted[slice(None) if members is None else list(members), :episodes] = True
+        returns = np.full(wanted.shape, np.nan)
+        self.frames = 0
+        for first in range(0, episodes, self._envs):
+            wave = slice(first, first + self._envs)
+            self._pool.reset([(seed + first + i) % SEED_LIMIT for i in range(self._envs)] * size)
+            totals, finished = self._play(self._pool, wanted[:, wave].flatten(), max_frames)
+            returns[:, wave] = totals.reshape(size, -1)
+            if not finished:
+                break
+        return returns[:, :episodes]
+
+    def _play(self, pool: Pool, live: np.ndarray, max_frames: float) -> tuple[np.ndarray, bool]:
+        totals = np.where(live, 0.0, np.nan)
+        while (count := int(live.sum())) and pool.steps < self._max_steps:
+            if self.frames + count > max_frames:
+                return np.where(live, np.nan, totals), False
+            self.frames += count
+            step = take(self.env, pool, choose(self.policy, pool), live)
+            totals += step.reward * live
+            live = live & ~(step.terminated | step.truncated)
+        return totals, True
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.close()
+            self._pool = None

@@ -1,0 +1,64 @@
+"""Cheap ways in and out of TensorDicts, for the paths that run at every update."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
+
+Fields = dict[tuple[str, ...], Tensor]
+"""The leaves of a batch, by their paths."""
+
+MASK = ("collector", "mask")
+"""False for a step that is no transition. A batch that lacks it has none."""
+
+WEIGHT = "sample_weight"
+"""A factor on each sample's loss before the member's mean: 0 for padding. Absent means 1."""
+
+
+def unchecked(entries: dict[str, Any], shape: tuple[int, ...]) -> TensorDict:
+    """A TensorDict of entries known to lead with `shape`: ten times as fast as the constructor."""
+    return TensorDict._new_unsafe(entries, batch_size=torch.Size(shape), nested=False)
+
+
+def to_fields(batch: TensorDictBase, path: tuple[str, ...] = ()) -> Fields:
+    fields = {}
+    for key, value in batch.items():
+        if isinstance(value, TensorDictBase):
+            fields.update(to_fields(value, (*path, key)))
+        elif isinstance(value, Tensor):
+            fields[*path, key] = value.detach()
+    return fields
+
+
+def from_fields(fields: Fields, shape: tuple[int, ...]) -> TensorDict:
+    return next(unstack({path: value[None] for path, value in fields.items()}, shape))
+
+
+def unstack(fields: Fields, shape: tuple[int, ...]) -> Iterator[TensorDict]:
+    """One TensorDict of views, of batch size `shape`, per index of the fields' first dimension."""
+    columns: dict[str, Any] = {}
+    groups: dict[str, Fields] = {}
+    for (key, *rest), value in fields.items():
+        if rest:
+            groups.setdefault(key, {})[tuple(rest)] = value
+        else:
+            columns[key] = value.unbind()
+    columns.update({key: unstack(group, shape) for key, group in groups.items()})
+    for row in zip(*columns.values(), strict=True):
+        yield unchecked(dict(zip(columns, row, strict=True)), shape)
+
+
+def gather(fields: Fields, index: Tensor) -> Fields:
+    """The rows `index`, of any shape, from fields whose first two dimensions count as one."""
+    flat = index.flatten()
+    return {
+        path: value.flatten(0, 1).index_select(0, flat).view(*index.shape, *value.shape[2:])
+        for path, value in fields.items()
+    }
+
+
+def weights_from_mask(mask: Tensor) -> Tensor:
+    """`WEIGHT`s with which a mean over the last dimension counts only where `mask` is True."""
+    return mask * (mask.shape[-1] / mask.sum(-1, keepdim=True).clamp(min=1))

@@ -1,0 +1,24 @@
+"""Tuning hyperparameters and architectures during a run: the hook and its replaceable parts."""
+
+from rlkit.evolution.fitness import EvaluationReturns, Fitness, TrainingReturns
+from rlkit.evolution.hook import Evolution
+from rlkit.evolution.mutation import Mutate, WeightNoise
+from rlkit.evolution.narrowing import Halving
+from rlkit.evolution.playoff import Playoff
+from rlkit.evolution.ratings import Ratings
+from rlkit.evolution.selection import MultiFrequency, Tournament, Truncation
+
+__all__ = [
+    "EvaluationReturns",
+    "Evolution",
+    "Fitness",
+    "Halving",
+    "MultiFrequency",
+    "Mutate",
+    "Playoff",
+    "Ratings",
+    "Tournament",
+    "TrainingReturns",
+    "Truncation",
+    "WeightNoise",
+]

@@ -1,0 +1,108 @@
+"""What members are compared on. Higher is better."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from rlkit.collectors import Evaluator
+from rlkit.envs import PopulationEnv
+from rlkit.population import Member
+from rlkit.population.ranges import COUNT, Limits
+from rlkit.trainers import Trainer
+
+log = logging.getLogger(__name__)
+
+Samples = Sequence[Sequence[float]]
+
+
+class Fitness:
+    """Rates all members at once. To rate one at a time, a function of a `Member` is enough.
+
+    Attributes:
+        is_return: Whether it estimates the return, so that a play-off may pick the winner.
+    """
+
+    is_return: ClassVar[bool] = False
+
+    def __call__(self, trainer: Trainer, since: int) -> Samples:
+        """Per member, samples of its fitness; none if there is no evidence.
+
+        `since` is the collector's `member_frames` at the last generation.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define __call__(trainer, since)")
+
+    def close(self) -> None:
+        """Release what it holds. It may be called on again afterwards."""
+
+
+class TrainingReturns(Fitness):
+    """The training episodes that ended since the last generation, which cost no frames.
+
+    Of those, it takes the latest `most`; if there are under `fewest`, it adds older ones.
+    """
+
+    is_return = True
+
+    def __init__(self, *, fewest: int = 5, most: int = 30) -> None:
+        COUNT.check("fewest", fewest)
+        Limits(fewest, 100, integer=True).check("most", most)
+        self.fewest, self.most = fewest, most
+
+    def __call__(self, trainer: Trainer, since: int) -> Samples:
+        samples = []
+        for row in range(trainer.population.size):
+            episodes = trainer.collector.episodes.of(row)
+            fresh = sum(episode.ended_at > since for episode in episodes)
+            count = min(max(fresh, self.fewest), self.most)
+            samples.append([episode.total for episode in episodes[-count:]])
+        return samples
+
+
+class EvaluationReturns(Fitness):
+    """Deterministic episodes, with the same seeds for all. Their steps come out of the budget."""
+
+    is_return = True
+
+    def __init__(self, episodes: int = 3, *, env: PopulationEnv | None = None) -> None:
+        COUNT.check("The fitness episodes", episodes)
+        self.episodes, self._env = episodes, env
+        self._evaluator: Evaluator | None = None
+
+    def __call__(self, trainer: Trainer, since: int) -> Samples:
+        if self._evaluator is None:
+            policy, side_by_side = trainer.collector.policy, min(self.episodes, 10)
+            self._evaluator = Evaluator(policy, self._env, envs_per_member=side_by_side)
+        seed = int(trainer.population.rng("evolution/fitness").integers(2**31))
+        returns = self._evaluator(self.episodes, seed=seed, max_frames=trainer.frames_left)
+        trainer.collected_frames += self._evaluator.frames
+        return returns[:, ~np.isnan(returns).any(0)].tolist()
+
+    def close(self) -> None:
+        if self._evaluator is not None:
+            self._evaluator.close()
+
+
+class MemberFitness(Fitness):
+    """A user's function from a `Member` to a number, to several, or to None for no evidence."""
+
+    def __init__(self, function: Callable[[Member], Any]) -> None:
+        self.function = function
+
+    def __call__(self, trainer: Trainer, since: int) -> Samples:
+        return [self._rate(member) for member in trainer.population]
+
+    def _rate(self, member: Member) -> list[float]:
+        try:
+            value = self.function(member)
+            if value is None:
+                return []
+            value = value.tolist() if hasattr(value, "tolist") else value
+            return np.array(value, float).ravel().tolist()
+        except Exception as error:
+            log.warning(
+                f"The fitness function failed on member {member.id} with {type(error).__name__}: "
+                f"{error}. That member is left as it is in this generation."
+            )
+            return []

@@ -1,0 +1,208 @@
+"""The one evolution hook."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from rlkit.errors import RlkitError, UsageError
+from rlkit.evolution.fitness import Fitness, MemberFitness, TrainingReturns
+from rlkit.evolution.lineage import Generation, open_generation, record_child
+from rlkit.evolution.mutation import Mutate, Mutation
+from rlkit.evolution.narrowing import Halving, Narrowing
+from rlkit.evolution.playoff import Playoff
+from rlkit.evolution.ratings import Ratings
+from rlkit.evolution.selection import Migrant, Selection, Tournament
+from rlkit.population import Member, Population, Spec
+from rlkit.population.ranges import COUNT
+from rlkit.trainers import Trainer
+
+log = logging.getLogger(__name__)
+
+
+class Evolution:
+    """At each generation: rate the members, drop some, replace some by clones, and mutate those.
+
+    Members that are not replaced are never mutated. One that diverges is replaced at once.
+
+    Args:
+        population: The trainer's population.
+        fitness: A `Fitness`, or a function of a `Member`. By default, `TrainingReturns()`.
+        selection: Decides who is replaced by whom.
+        mutation: Applied to every clone; several are applied in turn. None only clones.
+        narrowing: Decides how many members are kept. None keeps all.
+        playoff: Picks the winner, if the fitness is a return. Otherwise the fitness does.
+        generations: How many there are, spread evenly over the budget.
+        every_frames: The frames per generation, over all members, in place of `generations`.
+
+    Attributes:
+        history: One record per generation, as JSON data.
+    """
+
+    def __init__(
+        self,
+        population: Population,
+        *,
+        fitness: Fitness | Callable[[Member], Any] | None = None,
+        selection: Selection = Tournament(),
+        mutation: Mutation | Sequence[Mutation] | None = Mutate(),
+        narrowing: Narrowing | None = Halving(),
+        playoff: Playoff | None = Playoff(),
+        generations: int = 20,
+        every_frames: int | None = None,
+    ) -> None:
+        COUNT.check("generations", generations)
+        self.population = population
+        fitness = fitness or TrainingReturns()
+        self.fitness = fitness if isinstance(fitness, Fitness) else MemberFitness(fitness)
+        self.selection, self.narrowing = selection, narrowing
+        self.mutations = [mutation] if callable(mutation) else list(mutation or ())
+        self.playoff = playoff if self.fitness.is_return else None
+        for role, part in ("fitness", fitness), ("selection", selection):
+            if not callable(part):
+                raise UsageError(f"The {role} must be callable, but it is {part!r:.80}.")
+        self.generations, self.every_frames = generations, every_frames
+        self.history: list[Generation] = []
+        self._first_size = population.size
+        self._rng = population.rng("evolution")
+        self._check_size(population.size)
+
+    def _check_size(self, size: int) -> None:
+        if check := getattr(self.selection, "check", None):
+            check(size)
+
+    def _suits_selection(self, size: int) -> bool:
+        try:
+            self._check_size(size)
+        except UsageError:
+            return False
+        return True
+
+    def register(self, trainer: Trainer, name: str = "evolution") -> None:
+        if trainer.population is not self.population:
+            raise UsageError("Evolution was built for another population than the trainer's.")
+        self._trainer = trainer
+        trainer.register_module(name, self)
+        if self.playoff is not None:
+            trainer.register_op("setup", self.playoff.reserve, trainer=trainer)
+        period = self.every_frames
+        if period is None:
+            period = max(trainer.total_frames // self.generations, 1)
+        trainer.register_op("post_steps", self._rescue)
+        trainer.register_op("post_steps", self._step_if_useful, every_frames=period)
+        trainer.register_op("finish", self._pick_winner)
+        trainer.register_op("shutdown", self.fitness.close)
+
+    def _step_if_useful(self) -> None:
+        if self._trainer.frames_left and self._trainer.optim_steps and self.population.size > 1:
+            self.step()
+
+    def step(self) -> None:
+        """Run one generation now."""
+        ratings = self._rate()
+        record = self._open("generation", ratings)
+        ratings = self._narrow(ratings, record)
+        if self._suits_selection(len(ratings)):
+            self._breed(self._checked(self.selection(ratings, self._rng)), record)
+
+    def _rate(self) -> Ratings:
+        past = [record for record in self.history if record["kind"] == "generation"]
+        ids = self.population.ids
+        try:
+            samples = list(self.fitness(self._trainer, past[-1]["member_frames"] if past else 0))
+            if len(samples) != len(ids):
+                raise ValueError(f"it rated {len(samples)} members, not {len(ids)}")
+            ratings = Ratings.from_samples(samples)
+        except RlkitError:
+            raise
+        except Exception as error:
+            log.warning(
+                f"The fitness failed with {type(error).__name__}: {error}. Nobody is rated."
+            )
+            samples, ratings = [[]] * len(ids), Ratings.from_samples([[]] * len(ids))
+        if failed := [member for row, member in enumerate(ids) if ratings.failed(row)]:
+            log.warning(f"The fitness is NaN or infinite for members {failed}, which rank last.")
+        finite = self.population.finite()
+        samples = [own if finite[row] else [math.nan] for row, own in enumerate(samples)]
+        return Ratings.from_samples(samples, len(past) + 1)
+
+    def _open(self, kind: str, ratings: Ratings) -> Generation:
+        self.history.append(open_generation(kind, len(self.history) + 1, self._trainer, ratings))
+        return self.history[-1]
+
+    def _narrow(self, ratings: Ratings, record: Generation) -> Ratings:
+        """Drop the worst members, but none on no evidence."""
+        if self.narrowing is None or not ratings.count.all():
+            return ratings
+        size = self.narrowing(self._first_size, self._trainer.progress)
+        COUNT.check("The size that the narrowing returns", size)
+        # One member needs no selection; more must be enough for it.
+        while 1 < size < len(ratings) and not self._suits_selection(size):
+            size += 1
+        order = ratings.order
+        if size >= len(order) or not ratings.beats(order[0], order[-1]):
+            return ratings
+        for row in order[size:]:
+            record["members"][row]["dropped"] = True
+        kept = sorted(order[:size])
+        self.population.keep(kept)
+        return Ratings(
+            ratings.mean[kept], ratings.error[kept], ratings.count[kept], ratings.generation
+        )
+
+    def _checked(self, parents: Any) -> dict[int, int]:
+        rows = range(self.population.size)
+        if not isinstance(parents, Mapping) or not all(
+            row in rows for pair in parents.items() for row in pair
+        ):
+            raise UsageError(
+                f"A selection must return {{child: parent}} with rows from 0 to {rows[-1]}, but it "
+                f"returned {parents!r:.200}."
+            )
+        return {child: parent for child, parent in parents.items() if child != parent}
+
+    def _breed(self, parents: Mapping[int, int], record: Generation) -> None:
+        population = self.population
+        before = [member.values for member in population]
+        with population.editing():
+            population.clone({child: int(parent) for child, parent in parents.items()})
+            for row, parent in parents.items():
+                child, notes = population[row], []
+                if isinstance(parent, Migrant):
+                    notes.append("migration")
+                    for name, value in before[parent.settings_from].items():
+                        if not isinstance(value, Spec):
+                            child.set(name, value)
+                else:
+                    notes += filter(None, (mutate(child, self._rng) for mutate in self.mutations))
+                record_child(record, child, population.ids[parent], before[parent], notes)
+
+    def _rescue(self) -> None:
+        trainer = self._trainer
+        if not trainer.diverged.any():
+            return
+        best, rows = self.population.best(), trainer.diverged.nonzero()[0].tolist()
+        samples = [[] if math.isnan(m.score) else [m.score] for m in self.population]
+        for row in rows:
+            samples[row] = [math.nan]
+            log.warning(f"Member {self.population.ids[row]} is replaced by a clone of {best.id}.")
+        record = self._open("rescue", Ratings.from_samples(samples))
+        self._breed(dict.fromkeys(rows, best.index), record)
+        trainer.diverged[:] = False
+
+    def _pick_winner(self) -> None:
+        population = self.population
+        ratings = None if self.playoff is None else self.playoff.play(self._trainer)
+        if ratings is None and not self.fitness.is_return:
+            ratings = self._rate()
+        if ratings is None or all(map(math.isnan, ratings.mean)):
+            scores = population.scores.tolist()
+            ratings = Ratings.from_samples([[] if math.isnan(s) else [s] for s in scores])
+        population.scores = ratings.mean.copy()
+        self._open("final", ratings)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"history": self.history}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.history = list(state["history"])

@@ -1,0 +1,79 @@
+"""How a fresh clone comes to differ from its parent.
+
+A mutation is any `mutation(member, rng)` that changes the member, usually through `member.set`.
+Changed values reach the lineage by themselves; to record anything else, return a short note.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from rlkit.modules import Network
+from rlkit.modules.weights import ONLINE, TARGET
+from rlkit.population import Member, Spec
+from rlkit.population.ranges import FRACTION, POSITIVE
+
+Mutation = Callable[[Member, np.random.Generator], str | None]
+
+
+class Mutate:
+    """Moves some of the member's searched values, and always at least one, within their ranges.
+
+    Args:
+        hyperparameters: The chance that each hyperparameter moves.
+        architecture: The chance that each spec takes one step: in width, depth or activation.
+        strength: The typical step, as a share of the range.
+    """
+
+    def __init__(
+        self, *, hyperparameters: float = 0.5, architecture: float = 0.3, strength: float = 0.2
+    ) -> None:
+        FRACTION.check("The chance of a hyperparameter mutation", hyperparameters)
+        FRACTION.check("The chance of an architecture mutation", architecture)
+        POSITIVE.check("The mutation strength", strength)
+        self.hyperparameters, self.architecture = hyperparameters, architecture
+        self.strength = strength
+
+    def __call__(self, member: Member, rng: np.random.Generator) -> None:
+        values = member.values
+        ranges = {n: t.range for n, t in member.population.tuned.items() if t.range is not None}
+        chances = {
+            name: self.architecture if isinstance(values[name], Spec) else self.hyperparameters
+            for name in ranges
+        }
+        allowed = [name for name in ranges if chances[name] > 0]
+        chosen = [name for name in allowed if rng.random() < chances[name]]
+        if allowed and not chosen:
+            chosen = [allowed[rng.integers(len(allowed))]]
+        for name in chosen:
+            member.set(name, ranges[name].mutate(values[name], rng, self.strength))
+
+
+class WeightNoise:
+    """With probability `chance`, adds noise to the member's networks and, alike, to their targets.
+
+    Each tensor's noise has `scale` times that tensor's root mean square.
+    """
+
+    def __init__(self, scale: float = 0.05, *, chance: float = 1.0) -> None:
+        POSITIVE.check("The scale of weight noise", scale)
+        FRACTION.check("The chance of weight noise", chance)
+        self.scale, self.chance = scale, chance
+
+    def __call__(self, member: Member, rng: np.random.Generator) -> str | None:
+        if rng.random() >= self.chance:
+            return None
+        for network in member.population.components.values():
+            if isinstance(network, Network):
+                planes = [
+                    network.weights(member.index, p) for p in (ONLINE, TARGET) if p in network.fills
+                ]
+                for name, weight in planes[0].items():
+                    noise = torch.from_numpy(rng.standard_normal(weight.shape, np.float32)).to(
+                        weight
+                    )
+                    noise *= self.scale * weight.square().mean().sqrt()
+                    for plane in planes:
+                        plane[name].add_(noise)
+        return f"weight noise {self.scale:g}"

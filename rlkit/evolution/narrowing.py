@@ -1,0 +1,27 @@
+"""Starting wide and ending narrow, so that most frames go to the members that earned them.
+
+A narrowing is any `narrowing(first_size, progress)` that returns how many members to keep.
+"""
+
+import math
+from collections.abc import Callable
+
+from rlkit.population.ranges import COUNT, SHARE
+
+Narrowing = Callable[[int, float], int]
+
+
+class Halving:
+    """Halves the population at even intervals, to reach `final_size` at the share `by` of a run."""
+
+    def __init__(self, final_size: int = 2, *, by: float = 0.3) -> None:
+        COUNT.check("final_size", final_size)
+        SHARE.check("The share of the run for halving", by)
+        self.final_size, self.by = final_size, by
+
+    def __call__(self, first_size: int, progress: float) -> int:
+        if first_size <= self.final_size:
+            return first_size
+        rounds = math.ceil(math.log2(first_size / self.final_size))
+        done = math.floor(rounds * progress / self.by + 1e-9)
+        return max(math.ceil(first_size / 2 ** min(done, rounds)), self.final_size)

@@ -1,0 +1,58 @@
+"""How good each member is, and how sure that is."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Ratings:
+    """One generation's fitness, by row.
+
+    Attributes:
+        mean: NaN where the member failed or there is no evidence.
+        error: The standard error of `mean`; 0 where it is unknown.
+        count: The samples behind `mean`; 0 where there is no evidence.
+        generation: Counted from 1.
+    """
+
+    mean: np.ndarray
+    error: np.ndarray
+    count: np.ndarray
+    generation: int = 1
+
+    @classmethod
+    def from_samples(cls, samples: Sequence[Sequence[float]], generation: int = 1) -> "Ratings":
+        """A member with a sample that is not finite has failed."""
+        count = np.array([len(own) for own in samples])
+        rated = [len(own) > 0 and bool(np.isfinite(own).all()) for own in samples]
+        mean, squares, freedom = np.full(len(count), np.nan), np.zeros(len(count)), count * 0
+        for row in np.flatnonzero(rated):
+            mean[row] = np.mean(samples[row])
+            squares[row] = np.square(np.subtract(samples[row], mean[row])).sum()
+            freedom[row] = count[row] - 1
+        # A few episodes say little about their own spread, so each borrows from all the others.
+        pooled = squares.sum() / max(freedom.sum(), 1)
+        variance = (squares + 2 * pooled) / (freedom + 2)
+        return cls(mean, np.sqrt(variance / np.maximum(count, 1)), count, generation)
+
+    def __len__(self) -> int:
+        return len(self.mean)
+
+    def failed(self, row: int) -> bool:
+        return bool(self.count[row] and math.isnan(self.mean[row]))
+
+    @property
+    def order(self) -> list[int]:
+        """Rows from best to worst. Those without evidence follow the rated; failures come last."""
+        means = np.nan_to_num(self.mean, nan=-np.inf)
+        return sorted(range(len(self)), key=lambda row: (self.failed(row), -means[row]))
+
+    def beats(self, row: int, other: int, margin: float = 0.0) -> bool:
+        """Whether `row` leads `other` by more than `margin` standard errors of their difference."""
+        if math.isnan(self.mean[row]):
+            return False
+        noise = math.hypot(self.error[row], self.error[other])
+        return self.failed(other) or bool(self.mean[row] - self.mean[other] > margin * noise)

@@ -1,0 +1,137 @@
+"""Soft actor-critic, and REDQ, which is the same with a larger, randomly sampled ensemble."""
+
+import math
+
+import numpy as np
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor, nn
+
+from rlkit.data.batches import unchecked
+from rlkit.modules import CriticEnsemble, MemberParameter, TanhGaussianActor
+from rlkit.objectives.values import member_mean, outcome, td_target
+from rlkit.population import RowStreams, RowTensors, Tunable
+from rlkit.population.ranges import COUNT, FRACTION, NUMBER, POSITIVE, Limits
+
+
+class SACLoss(nn.Module):
+    """`loss_qvalue` (summed over critics), `loss_actor` and `loss_alpha`; `alpha` and `entropy`.
+
+    Args:
+        actor: The policy.
+        critics: They gain target copies.
+        gamma: The discount.
+        alpha_init: The first temperature, which is then learned.
+        target_entropy: What the temperature steers to, per dimension of the action.
+        actor_every: The actor and temperature learn at every n-th update of the critics.
+    """
+
+    def __init__(
+        self,
+        actor: TanhGaussianActor,
+        critics: CriticEnsemble,
+        *,
+        gamma: Tunable[float] = 0.99,
+        alpha_init: float = 1.0,
+        target_entropy: Tunable[float] = -1.0,
+        actor_every: Tunable[int] = 1,
+    ) -> None:
+        super().__init__()
+        POSITIVE.check("alpha_init", alpha_init)
+        self.population = population = actor.population
+        self.actor, self.critics = actor, critics
+        self.gamma = population.setting("gamma", gamma, FRACTION)
+        self.target_entropy = population.setting("target_entropy", target_entropy, NUMBER)
+        self.actor_every = population.setting("actor_every", actor_every, COUNT)
+        self.log_alpha = MemberParameter(
+            population, "log_alpha", torch.tensor(math.log(alpha_init))
+        )
+        self._noise = RowStreams(population, "loss_noise", inherited=True)
+        self._schedule = RowTensors(population, "actor_schedule", updates=torch.tensor(0))
+        critics.network.add_target()
+
+    def _target_critics(self) -> Tensor | None:
+        """The critics whose minimum is the target; None for all."""
+        return None
+
+    def _actor_value(self, values: Tensor) -> Tensor:
+        return values.min(1).values
+
+    def target(self, batch: TensorDictBase, noise: Tensor) -> Tensor:
+        """The critics' target, with the next action drawn from the standard normal `noise`."""
+        next_observation, reward, terminated = outcome(batch)
+        with torch.no_grad():
+            action, log_prob = self.actor.sample(next_observation, noise)
+            subset = self._target_critics()
+            values = self.critics(next_observation, action, target=True, subset=subset)
+            soft_value = values.amin(1) - self._alpha(reward.ndim) * log_prob
+            return td_target(reward, terminated, soft_value, self.gamma.tensor(reward.ndim))
+
+    def forward(self, batch: TensorDictBase) -> TensorDict:
+        action = batch.get("action")
+        # Both draws are made at every update, so that no member's stream depends on another's turn.
+        next_noise, noise = self._noise.normal(2, *action.shape[1:]).unbind(1)
+        target = self.target(batch, next_noise).unsqueeze(1)
+        errors = (self.critics(batch.get("observation"), action) - target).square()
+        terms = {"loss_qvalue": member_mean(errors.sum(1), batch)}
+        if self._take_actor_turns().any():
+            terms.update(self._actor_terms(batch, noise))
+        return unchecked(terms, (len(action),))
+
+    def _actor_terms(self, batch: TensorDictBase, noise: Tensor) -> dict[str, Tensor]:
+        observation = batch.get("observation")
+        action, log_prob = self.actor.sample(observation, noise)
+        value = self._actor_value(self.critics(observation, action, frozen=True))
+        alpha = self._alpha(value.ndim)
+        entropy = -member_mean(log_prob.detach(), batch)
+        surplus = entropy - self.target_entropy.tensor() * self.actor.actions
+        return {
+            "loss_actor": member_mean(alpha * log_prob - value, batch),
+            "loss_alpha": self.log_alpha() * surplus,
+            "alpha": alpha.flatten(),
+            "entropy": entropy,
+        }
+
+    def _alpha(self, ndim: int) -> Tensor:
+        return self.log_alpha().detach().exp().view(-1, *[1] * (ndim - 1))
+
+    def _take_actor_turns(self) -> np.ndarray:
+        updates, active = self._schedule["updates"].numpy(), self.population.active
+        due = updates % self.actor_every.array() == 0
+        if active is not None:
+            due &= active
+        updates += 1 if active is None else active
+        self.actor.network.resting = self.log_alpha.resting = ~due
+        return due
+
+
+class REDQLoss(SACLoss):
+    """SAC whose target is the minimum of `subset` random critics; the actor follows their mean."""
+
+    def __init__(
+        self,
+        actor: TanhGaussianActor,
+        critics: CriticEnsemble,
+        *,
+        subset: int = 2,
+        gamma: Tunable[float] = 0.99,
+        alpha_init: float = 1.0,
+        target_entropy: Tunable[float] = -1.0,
+        actor_every: Tunable[int] = 20,
+    ) -> None:
+        Limits(1, critics.size, integer=True).check("The subset of critics", subset)
+        super().__init__(
+            actor,
+            critics,
+            gamma=gamma,
+            alpha_init=alpha_init,
+            target_entropy=target_entropy,
+            actor_every=actor_every,
+        )
+        self.subset = subset
+
+    def _target_critics(self) -> Tensor:
+        return self._noise.uniform(self.critics.size).topk(self.subset).indices
+
+    def _actor_value(self, values: Tensor) -> Tensor:
+        return values.mean(1)

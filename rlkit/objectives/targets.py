@@ -1,0 +1,51 @@
+"""Moving target networks towards the online ones. Register `step` at `post_optim`."""
+
+import torch
+from torch import nn
+
+from rlkit.errors import UsageError
+from rlkit.modules.weights import ONLINE, TARGET, MemberWeights, find_weights
+from rlkit.population import RowTensors, Tunable
+from rlkit.population.ranges import COUNT, SHARE
+
+
+def _with_targets(loss: nn.Module) -> list[MemberWeights]:
+    stores = [store for store in find_weights(loss) if TARGET in store.fills]
+    if not stores:
+        raise UsageError(f"{type(loss).__name__} has no target network to update.")
+    return stores
+
+
+class SoftUpdate:
+    """Each step moves the targets in `loss` a share `tau` of the way."""
+
+    def __init__(self, loss: nn.Module, *, tau: Tunable[float] = 0.005) -> None:
+        self._stores = _with_targets(loss)
+        self.population = self._stores[0].population
+        self.tau = self.population.setting("tau", tau, SHARE)
+
+    def step(self) -> None:
+        tau = self.tau.tensor(3)
+        if (active := self.population.active) is not None:
+            tau = tau * torch.from_numpy(active).to(tau).view_as(tau)
+        for store in self._stores:
+            for block in store.blocks:
+                block.planes[TARGET].lerp_(block.planes[ONLINE], tau.index_select(0, block.index))
+
+
+class HardUpdate:
+    """Every `interval`-th step copies the online weights in `loss` to its targets."""
+
+    def __init__(self, loss: nn.Module, *, interval: Tunable[int] = 100) -> None:
+        self._stores = _with_targets(loss)
+        self.population = population = self._stores[0].population
+        self.interval = population.setting("target_interval", interval, COUNT)
+        self._schedule = RowTensors(population, "target_schedule", age=torch.tensor(0))
+
+    def step(self) -> None:
+        age, active = self._schedule["age"].numpy(), self.population.active
+        age += 1 if active is None else active
+        for member in (age >= self.interval.array()).nonzero()[0]:
+            age[member] = 0
+            for store in self._stores:
+                store.copy_to_target(member)

@@ -1,0 +1,161 @@
+"""Adam, with each member as if it had an optimiser of its own."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlkit.errors import UsageError
+from rlkit.modules.weights import ONLINE, find_weights
+from rlkit.population import Row, RowHolder, Tunable
+from rlkit.population.ranges import NON_NEGATIVE, POSITIVE, Limits
+
+BETA = Limits(0, 0.999999)
+
+
+class Adam(RowHolder):
+    """Trains every `Network` and `MemberParameter` inside `modules`, whatever shape they take.
+
+    Args:
+        modules: A loss, or any module or list of modules.
+        lr: The learning rate.
+        betas: The decay of the two moments.
+        eps: Added to the root of the second moment.
+        weight_decay: Decoupled, as in AdamW.
+        max_grad_norm: Clips each member's gradient, over all its weights, to this norm.
+
+    Attributes:
+        lr_scale: A factor on every member's rate, for schedules.
+    """
+
+    def __init__(
+        self,
+        modules: nn.Module | Iterable[nn.Module],
+        lr: Tunable[float] = 3e-4,
+        *,
+        betas: tuple[Tunable[float], Tunable[float]] = (0.9, 0.999),
+        eps: Tunable[float] = 1e-8,
+        weight_decay: Tunable[float] = 0.0,
+        max_grad_norm: Tunable[float] | None = None,
+    ) -> None:
+        root = _as_module(modules)
+        self._stores = list(find_weights(root))
+        self._check_covers(root)
+        self.population = population = self._stores[0].population
+        self.lr = population.setting("lr", lr, NON_NEGATIVE)
+        self.betas = [population.setting(f"beta{i + 1}", betas[i], BETA) for i in range(2)]
+        self.eps = population.setting("eps", eps, POSITIVE)
+        self.weight_decay = population.setting("weight_decay", weight_decay, NON_NEGATIVE)
+        self.max_grad_norm = None
+        if max_grad_norm is not None:
+            self.max_grad_norm = population.setting("max_grad_norm", max_grad_norm, POSITIVE)
+        self.lr_scale = 1.0
+        name = population.enrol("adam", self)
+        self._planes = (ONLINE, f"{name}.exp_avg", f"{name}.exp_avg_sq")
+        for store in self._stores:
+            store.add_plane(self._planes[1], "zero")
+            # A zero second moment beside a high step count would give new weights a huge step.
+            store.add_plane(self._planes[2], "mean")
+        self._set_steps(torch.zeros(len(self._stores), population.size, device=population.device))
+
+    def _check_covers(self, root: nn.Module) -> None:
+        held = set(map(id, self.parameters()))
+        stray = [n for n, p in root.named_parameters() if p.requires_grad and id(p) not in held]
+        if stray or not self._stores:
+            found = f"{', '.join(stray[:3])} belong to no member" if stray else "there are none"
+            raise UsageError(
+                f"Adam trains members' weights, but {found}. Build them with Network or "
+                "MemberParameter."
+            )
+
+    def _set_steps(self, steps: Tensor) -> None:
+        self._steps = steps
+        self._store_steps = steps.unbind()
+        self._member_steps = [row.unbind() for row in self._store_steps]
+
+    def parameters(self) -> list[nn.Parameter]:
+        """The live parameters. A change of architecture replaces them."""
+        return [block.parameter for store in self._stores for block in store.blocks]
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters():
+            parameter.grad = None
+
+    def step(self) -> None:
+        """Move every active member whose weights have a gradient."""
+        # Per member, one (weights, gradient, first moment, second moment, step) per store.
+        work: list[list[tuple[Tensor, ...]]] = [[] for _ in self.population.ids]
+        norms = []
+        for index, store in enumerate(self._stores):
+            moving = np.zeros(len(work), bool)
+            for block in store.blocks:
+                if (grad := block.parameter.grad) is None:
+                    continue
+                weights, first, second = (block.rows[plane] for plane in self._planes)
+                for i, (member, own) in enumerate(zip(block.members, grad.unbind(), strict=True)):
+                    if store.is_learning(member):
+                        moving[member] = True
+                        step = self._member_steps[index][member]
+                        work[member].append((weights[i], own, first[i], second[i], step))
+                if self.max_grad_norm is not None:
+                    norms.append(
+                        (block.members, moving, torch.linalg.vector_norm(grad, dim=(1, 2)))
+                    )
+            if moving.all():
+                self._store_steps[index].add_(1)
+            elif moving.any():
+                self._store_steps[index].add_(torch.from_numpy(moving).to(self._steps))
+        excess = self._clip_divisors(norms)
+        for member, tensors in enumerate(work):
+            if tensors:
+                self._step_member(member, tensors, excess[member])
+
+    def _clip_divisors(self, norms: list[tuple[list[int], np.ndarray, Tensor]]) -> list[float]:
+        squares = [0.0] * self.population.size
+        if self.max_grad_norm is None:
+            return squares
+        for members, moving, values in norms:
+            for member, norm in zip(members, values.tolist(), strict=True):
+                if moving[member]:
+                    squares[member] += norm * norm
+        limits = self.max_grad_norm.values
+        return [(total**0.5 + 1e-6) / limit for total, limit in zip(squares, limits, strict=True)]
+
+    def _step_member(self, member: int, tensors: list[tuple[Tensor, ...]], excess: float) -> None:
+        weights, grads, first, second, steps = zip(*tensors, strict=True)
+        # One kernel that reads each weight once; a batched formula would read them ten times.
+        torch._fused_adamw_(
+            weights,
+            grads,
+            first,
+            second,
+            (),
+            steps,
+            lr=float(self.lr[member] * self.lr_scale),
+            beta1=self.betas[0][member],
+            beta2=self.betas[1][member],
+            weight_decay=self.weight_decay[member],
+            eps=self.eps[member],
+            amsgrad=False,
+            maximize=False,
+            grad_scale=self._steps.new_full((), min(excess, 1e38)) if excess > 1 else None,
+        )
+
+    def read_row(self, member: int) -> Row:
+        return {"steps": self._steps[:, member]}
+
+    def write_row(self, member: int, row: Row) -> None:
+        self._steps[:, member] = row["steps"]
+
+    def keep_rows(self, members: Sequence[int]) -> None:
+        self._set_steps(self._steps[:, list(members)].contiguous())
+
+
+def _as_module(modules: nn.Module | Iterable[nn.Module]) -> nn.Module:
+    if isinstance(modules, nn.Module):
+        return modules
+    modules = list(modules)
+    if not all(isinstance(module, nn.Module) for module in modules):
+        raise UsageError("Give Adam the modules, not their parameters: mutations replace those.")
+    return nn.ModuleList(modules)

@@ -1,0 +1,68 @@
+"""Double DQN."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gymnasium.spaces import Discrete
+
+from rlkit.collectors import Collector
+from rlkit.envs import PopulationEnv
+from rlkit.modules import EGreedy, QNetwork
+from rlkit.objectives import DQNLoss, SoftUpdate
+from rlkit.objectives.dqn import DISTANCES
+from rlkit.optim import Adam
+from rlkit.population import Choice, Integer, LogUniform, Uniform
+from rlkit.population.ranges import FRACTION, NON_NEGATIVE, POSITIVE, SHARE, WHOLE
+from rlkit.recipes.config import shared, tunable
+from rlkit.recipes.wiring import ReplayConfig, add_replay, tune_settings
+from rlkit.trainers import Trainer
+
+
+@dataclass(frozen=True, kw_only=True)
+class DQNConfig(ReplayConfig):
+    """Double DQN, for discrete actions."""
+
+    name = "dqn"
+    action_spaces = (Discrete,)
+
+    envs_per_member: int = 4
+    frames_per_batch: int = 128
+    batch_size: Any = 64
+    updates_per_frame: Any = 0.25
+    depth: Any = Integer(1, 3, default=2)
+    width: Any = Integer(32, 256, log=True, default=128)
+    activation: Any = Choice("relu", "elu", default="relu")
+
+    lr: Any = tunable(LogUniform(1e-4, 5e-3, default=1e-3), NON_NEGATIVE, "The learning rate")
+    gamma: Any = tunable(Uniform(0.97, 0.997, default=0.99), FRACTION, "The discount")
+    tau: Any = tunable(LogUniform(2e-3, 0.1, default=0.02), SHARE, "The target's step per update")
+    epsilon_end: Any = tunable(
+        LogUniform(0.01, 0.2, default=0.05), FRACTION, "The final chance of a random action"
+    )
+    exploration_frames: Any = tunable(10_000, WHOLE, "A member's steps until epsilon_end holds")
+    max_grad_norm: Any = tunable(10.0, POSITIVE, "The gradient is clipped to this norm")
+    double: bool = shared(True, bool, "Choose the target's action with the online network")
+    loss_function: str = shared("l2", tuple(DISTANCES), "The distance to the target")
+
+
+def build(config: DQNConfig, env: PopulationEnv) -> Trainer:
+    tuned = tune_settings(config, env.population)
+    q = QNetwork(env, tuned["network"])
+    policy = EGreedy(q, end=tuned["epsilon_end"], anneal_frames=tuned["exploration_frames"])
+    loss = DQNLoss(
+        q, gamma=tuned["gamma"], double=config.double, loss_function=config.loss_function
+    )
+    trainer = Trainer(
+        collector=Collector(
+            env,
+            policy,
+            frames_per_batch=config.frames_per_batch,
+            init_random_frames=config.member_random_frames,
+        ),
+        loss_module=loss,
+        optimizer=Adam(loss, tuned["lr"], max_grad_norm=tuned["max_grad_norm"]),
+        total_frames=config.frames,
+    )
+    add_replay(config, trainer, tuned)
+    trainer.register_op("post_optim", SoftUpdate(loss, tau=tuned["tau"]).step)
+    return trainer

@@ -1,0 +1,89 @@
+"""SAC, and REDQ."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from gymnasium.spaces import Box
+
+from rlkit.collectors import Collector
+from rlkit.envs import PopulationEnv
+from rlkit.modules import CriticEnsemble, TanhGaussianActor
+from rlkit.objectives import REDQLoss, SACLoss, SoftUpdate
+from rlkit.optim import Adam
+from rlkit.population import Choice, Integer, LogUniform, Uniform
+from rlkit.population.ranges import COUNT, FRACTION, NON_NEGATIVE, NUMBER, POSITIVE, SHARE
+from rlkit.recipes.config import shared, tunable
+from rlkit.recipes.wiring import ReplayConfig, add_replay, tune_settings
+from rlkit.trainers import Trainer
+
+
+@dataclass(frozen=True, kw_only=True)
+class SACConfig(ReplayConfig):
+    """Soft actor-critic, for bounded continuous actions."""
+
+    name = "sac"
+    action_spaces = (Box,)
+
+    frames_per_batch: int = 8
+    final_lr_scale: float = 1.0
+    depth: Any = Integer(2, 3, default=2)
+    width: Any = Integer(64, 256, log=True, default=256)
+    activation: Any = Choice("relu", "elu", default="relu")
+
+    lr: Any = tunable(LogUniform(1e-4, 3e-3, default=1e-3), NON_NEGATIVE, "The learning rate")
+    gamma: Any = tunable(Uniform(0.95, 0.995, default=0.99), FRACTION, "The discount")
+    tau: Any = tunable(LogUniform(2e-3, 0.05, default=0.005), SHARE, "The target's step per update")
+    target_entropy: Any = tunable(
+        Uniform(-2.0, 0.0, default=-1.0), NUMBER, "The entropy to steer to, per action dimension"
+    )
+    actor_every: Any = tunable(1, COUNT, "Critic updates per actor update")
+    alpha_init: float = shared(0.2, POSITIVE, "The first temperature")
+    critics: int = shared(2, COUNT, "Critics per member")
+
+
+@dataclass(frozen=True, kw_only=True)
+class REDQConfig(SACConfig):
+    """REDQ: SAC with many critics and many updates a step, for when frames are dear."""
+
+    name = "redq"
+
+    frames: int = 20_000
+    frames_per_batch: int = 1
+    batch_size: Any = 128
+    updates_per_frame: Any = 20.0
+    actor_every: Any = 20
+    critics: int = 10
+    width: Any = Integer(32, 128, log=True, default=64)
+
+    subset: int = shared(2, COUNT, "Random critics whose minimum is the target")
+
+
+def build(config: SACConfig, env: PopulationEnv) -> Trainer:
+    tuned = tune_settings(config, env.population)
+    actor = TanhGaussianActor(env, tuned["network"])
+    make_loss = (
+        partial(REDQLoss, subset=config.subset) if isinstance(config, REDQConfig) else SACLoss
+    )
+    loss = make_loss(
+        actor,
+        CriticEnsemble(env, tuned["network"], size=config.critics),
+        gamma=tuned["gamma"],
+        alpha_init=config.alpha_init,
+        target_entropy=tuned["target_entropy"],
+        actor_every=tuned["actor_every"],
+    )
+    trainer = Trainer(
+        collector=Collector(
+            env,
+            actor,
+            frames_per_batch=config.frames_per_batch,
+            init_random_frames=config.member_random_frames,
+        ),
+        loss_module=loss,
+        optimizer=Adam(loss, tuned["lr"]),
+        total_frames=config.frames,
+    )
+    add_replay(config, trainer, tuned)
+    trainer.register_op("post_optim", SoftUpdate(loss, tau=tuned["tau"]).step)
+    return trainer

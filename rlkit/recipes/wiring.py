@@ -1,0 +1,114 @@
+"""The wiring that all recipes share."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rlkit.data import ReplayBuffer
+from rlkit.envs import PopulationEnv, make_env
+from rlkit.errors import UsageError
+from rlkit.evolution import (
+    EvaluationReturns,
+    Evolution,
+    Halving,
+    MultiFrequency,
+    Mutate,
+    Playoff,
+    Tournament,
+    Truncation,
+    WeightNoise,
+)
+from rlkit.evolution.mutation import Mutation
+from rlkit.evolution.selection import Selection
+from rlkit.population import Population, Tuned
+from rlkit.population.ranges import COUNT, POSITIVE, WHOLE
+from rlkit.recipes.config import RecipeConfig, shared, tunable
+from rlkit.trainers import AnnealLR, Replay, Trainer
+
+NETWORK_FIELDS = ("depth", "width", "activation")
+
+
+def open_env(config: RecipeConfig) -> PopulationEnv:
+    """The population and its environments."""
+    evolving = config.population > 1
+    population = Population(
+        config.members,
+        seed=config.seed,
+        device=config.device,
+        default_members=config.default_members if evolving else config.members,
+    )
+    return make_env(
+        config.env,
+        population,
+        envs_per_member=config.envs_per_member,
+        frame_skip=config.frame_skip,
+        normalize_observations=config.normalize_observations,
+        reward_scale=config.reward_scale,
+        vectorize=config.vectorize,
+    )
+
+
+def tune_settings(config: RecipeConfig, population: Population) -> dict[str, Tuned[Any]]:
+    """Every per-member setting by its field's name; depth, width and activation are `network`."""
+    values = {"network": config.network_spec()}
+    for name, setting in config.settings().items():
+        if setting.searchable and name not in NETWORK_FIELDS:
+            values[name] = getattr(config, name)
+    tuned = {name: population.tune(name, value) for name, value in values.items()}
+    if config.seeds > 1:
+        for name, each in tuned.items():
+            if len(set(each.values)) > 1:
+                raise UsageError(f"With seeds, all agents are alike: give {name} one value.")
+    return tuned
+
+
+def add_shared_hooks(config: RecipeConfig, trainer: Trainer) -> None:
+    AnnealLR(config.final_lr_scale).register(trainer)
+    if config.population == 1:
+        return
+    if not config.evolve:
+        Playoff().register(trainer)
+        return
+    selections: dict[str, Selection] = {
+        "tournament": Tournament(),
+        "truncation": Truncation(),
+        "multi-frequency": MultiFrequency(),
+    }
+    mutations: list[Mutation] = [Mutate()] if config.mutate else []
+    if config.weight_noise:
+        mutations.append(WeightNoise(config.weight_noise))
+    Evolution(
+        trainer.population,
+        fitness=EvaluationReturns(config.fitness_episodes) if config.fitness_episodes else None,
+        selection=selections[config.selection],
+        mutation=mutations,
+        narrowing=Halving(config.final_population),
+        generations=config.generations,
+    ).register(trainer)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplayConfig(RecipeConfig):
+    """The settings of every recipe that learns from a replay buffer."""
+
+    frames_per_batch: int = shared(256, COUNT, "A member's steps between rounds of updates")
+    init_random_frames: int = shared(1000, WHOLE, "Random steps in a buffer before learning starts")
+    buffer_size: int = shared(1_000_000, COUNT, "Transitions in a replay buffer")
+    shared_replay: bool = shared(True, bool, "An evolving population has one buffer for all")
+    batch_size: Any = tunable(256, COUNT, "Transitions in an update")
+    updates_per_frame: Any = tunable(1.0, POSITIVE, "Updates per step that a member takes")
+
+    @property
+    def shares_replay(self) -> bool:
+        return self.shared_replay and self.seeds == 1
+
+    @property
+    def member_random_frames(self) -> int:
+        return -(-self.init_random_frames // (self.members if self.shares_replay else 1))
+
+
+def add_replay(config: ReplayConfig, trainer: Trainer, tuned: dict[str, Tuned[Any]]) -> None:
+    # Room for the whole run is enough; the last batch may overshoot by a step in every env.
+    most = config.frames // config.seeds + config.members * config.envs_per_member
+    buffer = ReplayBuffer(min(config.buffer_size, most), shared=config.shares_replay)
+    ratio = tuned["updates_per_frame"]
+    Replay(buffer, batch_size=tuned["batch_size"], updates_per_frame=ratio).register(trainer)

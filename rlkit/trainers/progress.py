@@ -1,0 +1,45 @@
+"""A progress bar."""
+
+import math
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+from rlkit.trainers.trainer import Trainer
+
+
+class ProgressBar:
+    """Shows the frames spent and the best recent training return that any member has had."""
+
+    def __init__(self) -> None:
+        self.best_return: float | None = None
+        self._bar: Any = None
+
+    def register(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        trainer.register_op("setup", self._open)
+        trainer.register_op("post_batch", self._advance)
+        trainer.register_op("shutdown", self._close)
+
+    def _open(self) -> None:
+        self._bar = tqdm(
+            total=self._trainer.total_frames,
+            initial=self._trainer.collected_frames,
+            unit=" frames",
+            unit_scale=True,
+            mininterval=0.2 if sys.stderr.isatty() else 10,
+        )
+
+    def _advance(self) -> None:
+        for value in self._trainer.collector.episodes.recent_means().tolist():
+            if not math.isnan(value) and (self.best_return is None or value > self.best_return):
+                self.best_return = value
+                self._bar.set_postfix_str(f"best return {value:.1f}", refresh=False)
+        self._bar.update(self._trainer.collected_frames - self._bar.n)
+
+    def _close(self) -> None:
+        if self._bar is not None:
+            self._bar.update(self._trainer.collected_frames - self._bar.n)
+            self._bar.close()
+            self._bar = None

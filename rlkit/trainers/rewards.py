@@ -1,0 +1,53 @@
+"""Rewards on a scale that suits a critic, whatever the task's own."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from tensordict import TensorDictBase
+
+from rlkit.data.batches import MASK
+from rlkit.envs.encoder import CLIP, RunningMoments
+from rlkit.population import Row, RowHolder, Tunable
+from rlkit.population.ranges import FRACTION
+from rlkit.trainers.trainer import Trainer
+
+
+class NormalizeRewards(RowHolder):
+    """Divides each member's rewards by the deviation of its discounted return so far.
+
+    For on-policy learning: register it before the advantages are computed.
+    """
+
+    def __init__(self, gamma: Tunable[float] = 0.99) -> None:
+        self._gamma = gamma
+
+    def register(self, trainer: Trainer) -> None:
+        population = trainer.population
+        self.gamma = population.setting("gamma", self._gamma, FRACTION)
+        self.moments = RunningMoments(population, "return_moments", 1)
+        self._open = np.zeros((population.size, trainer.collector.env.envs_per_member))
+        population.enrol("open_returns", self)
+        trainer.register_op("batch_process", self._scale)
+
+    def _scale(self, batch: TensorDictBase) -> None:
+        reward, mask = batch.get(("next", "reward")), batch.get(MASK, None)
+        returns = reward.squeeze(-1).cpu().numpy().astype(float)
+        goes_on = ~batch.get("is_init").squeeze(-1).cpu().numpy()
+        carried = self.gamma.array()[:, None, None] * goes_on
+        for time in range(returns.shape[-1]):
+            returns[..., time] += carried[..., time] * self._open
+            self._open = returns[..., time]
+        values = torch.from_numpy(returns).view(len(returns), -1, 1)
+        self.moments.update(values, None if mask is None else mask.flatten(1))
+        deviation = (self.moments.variance + 1e-8).sqrt().to(reward).unsqueeze(-1)
+        batch.set(("next", "reward"), (reward / deviation).clamp_(-CLIP, CLIP))
+
+    def read_row(self, member: int) -> Row:
+        return {"returns": self._open[member].tolist()}
+
+    def write_row(self, member: int, row: Row) -> None:
+        self._open[member] = row["returns"]
+
+    def keep_rows(self, members: Sequence[int]) -> None:
+        self._open = self._open[list(members)]

@@ -1,0 +1,82 @@
+"""Hooks that decide what each update learns from."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from tensordict import TensorDictBase
+
+from rlkit.data import ReplayBuffer, RolloutBuffer
+from rlkit.population import Tunable
+from rlkit.population.ranges import COUNT, POSITIVE
+from rlkit.trainers.trainer import Trainer
+
+
+class Replay:
+    """Stores each batch in `buffer`, and gives each update a sample from it.
+
+    Args:
+        buffer: Where the transitions go.
+        batch_size: Transitions per member in a sample.
+        updates_per_frame: If given, the updates per step that a member takes, in place of the
+            trainer's `optim_steps_per_batch`.
+    """
+
+    def __init__(
+        self,
+        buffer: ReplayBuffer,
+        *,
+        batch_size: Tunable[int],
+        updates_per_frame: Tunable[float] | None = None,
+    ) -> None:
+        self.buffer = buffer
+        self._batch_size, self._ratio = batch_size, updates_per_frame
+        self._samples: Iterator[TensorDictBase] = iter(())
+
+    def register(self, trainer: Trainer, name: str = "replay") -> None:
+        self._trainer, population = trainer, trainer.population
+        self.buffer.attach(population)
+        self.batch_size = population.setting("batch_size", self._batch_size, COUNT)
+        self.updates_per_frame = None
+        if self._ratio is not None:
+            self.updates_per_frame = population.setting("updates_per_frame", self._ratio, POSITIVE)
+        trainer.register_module(name, self.buffer)
+        trainer.register_op("batch_process", self.buffer.extend)
+        trainer.register_op("pre_epoch", self._plan)
+        trainer.register_op("process_optim_batch", self._sample)
+
+    def _plan(self, batch: TensorDictBase) -> None:
+        trainer = self._trainer
+        if self.updates_per_frame is not None:
+            end, ratio = trainer.collector.member_frames, self.updates_per_frame.array()
+            start = end - batch.numel() // len(ratio)
+            trainer.epoch_steps = (np.floor(end * ratio) - np.floor(start * ratio)).astype(int)
+        trainer.epoch_steps = trainer.epoch_steps * self.buffer.can_sample()
+        self._samples = self.buffer.samples(self.batch_size.values, int(trainer.epoch_steps.max()))
+
+    def _sample(self, batch: TensorDictBase) -> TensorDictBase:
+        sample = next(self._samples, None)
+        # A later op may have raised the number of steps.
+        return self.buffer.sample(self.batch_size.values) if sample is None else sample
+
+
+class Minibatches:
+    """Makes each epoch one pass over the latest batch, in shuffled parts of about `batch_size`."""
+
+    def __init__(self, batch_size: Tunable[int]) -> None:
+        self._batch_size = batch_size
+        self._parts: Iterator[TensorDictBase] = iter(())
+
+    def register(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        self.buffer = RolloutBuffer(trainer.population)
+        self.batch_size = trainer.population.setting("batch_size", self._batch_size, COUNT)
+        trainer.register_op("pre_epoch", self._shuffle)
+        trainer.register_op("process_optim_batch", self._next)
+
+    def _shuffle(self, batch: TensorDictBase) -> None:
+        self.buffer.fill(batch)
+        self._trainer.epoch_steps = self.buffer.counts(self.batch_size.values)
+        self._parts = self.buffer.epoch(self.batch_size.values)
+
+    def _next(self, batch: TensorDictBase) -> TensorDictBase:
+        return next(self._parts)

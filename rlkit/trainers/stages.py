@@ -1,0 +1,107 @@
+"""The points in the training loop at which ops run."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from tensordict import TensorDictBase
+
+from rlkit.errors import UsageError
+from rlkit.population.ranges import COUNT
+
+ARGUMENTS: dict[str, tuple[str, ...]] = {
+    "setup": (),
+    "batch_process": ("batch",),
+    "pre_steps_log": ("batch",),
+    "pre_optim_steps": (),
+    "pre_epoch_log": ("batch",),
+    "pre_epoch": ("batch",),
+    "process_optim_batch": ("batch",),
+    "post_loss": ("batch",),
+    "process_loss": ("batch", "losses"),
+    "optimizer": ("losses", "clip_grad_norm", "clip_norm", "index"),
+    "post_optim": (),
+    "post_optim_log": ("batch",),
+    "post_epoch": (),
+    "post_epoch_log": ("batch",),
+    "post_optim_complete_log": ("optim_steps", "average_losses"),
+    "post_steps": (),
+    "post_steps_log": ("batch",),
+    "post_batch": (),
+    "finish": (),
+    "shutdown": (),
+}
+"""Every stage, in the order of the loop, with what its ops receive."""
+
+
+@dataclass(eq=False)
+class OpHandle:
+    """A registered op. `remove()` takes it off its stage, even while that stage runs."""
+
+    stage: "Stage"
+    op: Callable[..., Any]
+    every: int
+    every_frames: int | None
+
+    def remove(self) -> None:
+        self.stage.handles = tuple(other for other in self.stage.handles if other is not self)
+
+
+class Stage:
+    """The ops of one stage. Cadence is counted here, so that it survives a resume."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.handles: tuple[OpHandle, ...] = ()
+        self.visits = 0
+        self.frames = 0
+
+    def add(
+        self, op: Callable[..., Any], every: int, every_frames: int | None, kwargs: dict[str, Any]
+    ) -> OpHandle:
+        COUNT.check("every", every)
+        if every_frames is not None:
+            COUNT.check("every_frames", every_frames)
+        self._check_signature(op, kwargs)
+        handle = OpHandle(self, partial(op, **kwargs) if kwargs else op, every, every_frames)
+        self.handles += (handle,)
+        return handle
+
+    def _check_signature(self, op: Callable[..., Any], kwargs: Mapping[str, Any]) -> None:
+        if not callable(op):
+            raise UsageError(f"An op must be callable, but {op!r:.80} is not.")
+        arguments = ARGUMENTS[self.name]
+        try:
+            inspect.signature(op).bind(*arguments, **kwargs)
+        except TypeError as error:
+            name = getattr(op, "__qualname__", type(op).__name__)
+            raise UsageError(
+                f"Ops at {self.name} are called as op({', '.join(arguments)}), which {name} does "
+                f"not accept: {error}."
+            ) from None
+        except ValueError:
+            pass  # Some built-ins have no signature to check.
+
+    def visit(self, frames: int) -> Iterator[Callable[..., Any]]:
+        """Count one visit, and give the ops that are due at it."""
+        self.visits += 1
+        before, self.frames = self.frames, frames
+        for handle in self.handles:
+            period = handle.every_frames
+            on_time = period is None or frames // period > before // period
+            if on_time and self.visits % handle.every == 0 and handle in self.handles:
+                yield handle.op
+
+    def run(self, frames: int, *arguments: Any) -> None:
+        for op in self.visit(frames):
+            op(*arguments)
+
+    def transform(self, frames: int, data: Any, *before: Any, after: tuple[Any, ...] = ()) -> Any:
+        """Pass `data` through the ops. One that returns no TensorDict leaves it as it is."""
+        for op in self.visit(frames):
+            result = op(*before, data, *after)
+            if isinstance(result, TensorDictBase):
+                data = result
+        return data

@@ -1,0 +1,292 @@
+"""The one training loop."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from tensordict import TensorDict, TensorDictBase
+
+from rlkit.collectors import Collector
+from rlkit.errors import RunError, UsageError, suggest
+from rlkit.population import Tunable
+from rlkit.population.ranges import COUNT, WHOLE
+from rlkit.trainers.stages import ARGUMENTS, OpHandle, Stage
+
+log = logging.getLogger(__name__)
+
+COUNTERS = ("collected_frames", "optim_steps", "gradient_steps", "finished_frames")
+
+
+class Optimizer(Protocol):
+    def zero_grad(self) -> None: ...
+
+    def step(self) -> Any: ...
+
+
+class Trainer:
+    """Collects a batch, makes updates, and repeats. Everything else is an op at one of its stages.
+
+    Args:
+        collector: Yields the batches.
+        loss_module: From a TensorDict to one whose `loss_*` entries are minimised.
+        optimizer: One, several, or None if ops at the `optimizer` stage make the step.
+        total_frames: The budget of agent steps, over all members, fitness episodes included.
+        optim_steps_per_batch: Updates in each epoch.
+        num_epochs: Epochs per batch.
+
+    Attributes:
+        collected_frames: The budget spent. An op that steps environments to choose among members
+            adds its steps.
+        reserved_frames: The budget kept back for ops at `finish`.
+        epoch_steps: Per member, the updates in this epoch. An op at `pre_epoch` may replace it.
+        optim_steps: The passes made, each of which updates all active members.
+        gradient_steps: The updates made, summed over members.
+        metrics: What has been logged during this batch.
+        diverged: Per member, whether its weights were NaN or infinite after this batch's updates.
+        finished_frames: The `total_frames` that the run last reached; 0 until then.
+        stop_reason: Why `train` is to return early; None if it is not.
+    """
+
+    def __init__(
+        self,
+        *,
+        collector: Collector,
+        loss_module: Callable[[TensorDictBase], TensorDictBase],
+        optimizer: Optimizer | Sequence[Optimizer] | None,
+        total_frames: int,
+        optim_steps_per_batch: Tunable[int] = 1,
+        num_epochs: Tunable[int] = 1,
+    ) -> None:
+        COUNT.check("total_frames", total_frames)
+        self.collector, self.loss_module, self.optimizer = collector, loss_module, optimizer
+        self.population = population = collector.population
+        self.total_frames = total_frames
+        self.optim_steps_per_batch = population.setting(
+            "optim_steps_per_batch", optim_steps_per_batch, WHOLE
+        )
+        self.num_epochs = population.setting("num_epochs", num_epochs, COUNT)
+        self.collected_frames = self.reserved_frames = self.finished_frames = 0
+        self.optim_steps = self.gradient_steps = 0
+        self.epoch_steps = self.optim_steps_per_batch.array()
+        self.metrics: dict[str, Any] = {}
+        self.diverged = np.zeros(population.size, bool)
+        self.stop_reason: str | None = None
+        self.modules: dict[str, Any] = {}
+        self._stages = {name: Stage(name) for name in ARGUMENTS}
+        self.register_module("collector", collector)
+
+    @property
+    def optimizers(self) -> Sequence[Any]:
+        if self.optimizer is None:
+            return ()
+        return self.optimizer if isinstance(self.optimizer, Sequence) else (self.optimizer,)
+
+    @property
+    def frames_left(self) -> int:
+        """What remains of the budget for training."""
+        return max(self.total_frames - self.reserved_frames - self.collected_frames, 0)
+
+    @property
+    def progress(self) -> float:
+        """The share of the training budget that is spent, from 0 to 1."""
+        return 1 - self.frames_left / max(self.total_frames - self.reserved_frames, 1)
+
+    def register_op(
+        self,
+        dest: str,
+        op: Callable[..., Any],
+        *,
+        every: int = 1,
+        every_frames: int | None = None,
+        **kwargs: Any,
+    ) -> OpHandle:
+        """Run `op` at the stage `dest`, after those already there, with `kwargs` added.
+
+        It runs at every `every`-th visit, and, given `every_frames`, only when `collected_frames`
+        has passed a multiple of that. Ops at `*_log` stages may return a dict of metrics.
+        """
+        if dest not in self._stages:
+            raise UsageError(f"Unknown stage {dest!r}. {suggest(str(dest), self._stages)}")
+        return self._stages[dest].add(op, every, every_frames, kwargs)
+
+    def register_module(self, module_name: str, module: Any) -> None:
+        """Save and restore `module` with the trainer, by `state_dict` and `load_state_dict`."""
+        if module_name in self.modules:
+            raise UsageError(f"A module named {module_name!r} is already registered.")
+        if not (hasattr(module, "state_dict") and hasattr(module, "load_state_dict")):
+            raise UsageError(f"Module {module_name!r} needs state_dict() and load_state_dict().")
+        self.modules[module_name] = module
+
+    def log(self, metrics: Mapping[str, Any]) -> None:
+        """Record numbers, or arrays with one per member, for the `Log` hook to write."""
+        for name, value in metrics.items():
+            values = value.tolist() if hasattr(value, "tolist") else value
+            # By id, because the rows may be others by the time that this is written.
+            if isinstance(values, list) and len(values) == self.population.size:
+                values = dict(zip(self.population.ids, values, strict=True))
+            self.metrics[name] = values
+
+    def request_stop(self, reason: str | None = None) -> None:
+        """Make `train` return after this batch. The run can go on later."""
+        self.stop_reason = reason or "a stop was requested"
+
+    def train(self) -> None:
+        """Train until `total_frames` are spent or a stop is requested."""
+        if not self.optimizers and not self._stages["optimizer"].handles:
+            raise UsageError("Give the Trainer an optimizer, or an op at the optimizer stage.")
+        self.stop_reason = None
+        with _denormals_flushed():
+            try:
+                self._run("setup")
+                if self.finished_frames >= self.total_frames:
+                    return
+                while self.frames_left and self.stop_reason is None:
+                    self._train_on_batch()
+                if self.stop_reason is None:
+                    self.metrics = {}
+                    self._run("finish")
+                    self.finished_frames = self.total_frames
+            finally:
+                self.population.active = None
+                self._run("shutdown")
+
+    def _train_on_batch(self) -> None:
+        self.metrics = {}
+        batch = self.collector.collect(self.frames_left)
+        self.collected_frames += batch.numel()
+        batch = self._stages["batch_process"].transform(self.collected_frames, batch)
+        self._log("pre_steps_log", batch)
+        if not self.collector.warming_up:
+            self._optimize(batch)
+        self._check_divergence()
+        self._run("post_steps")
+        self._log("post_steps_log", batch)
+        self._run("post_batch")
+
+    def _optimize(self, batch: TensorDictBase) -> None:
+        self._run("pre_optim_steps")
+        epochs, history = self.num_epochs.array(), []
+        for epoch in range(epochs.max()):
+            self.epoch_steps = self.optim_steps_per_batch.array()
+            self._log("pre_epoch_log", batch)
+            data = self._stages["pre_epoch"].transform(self.collected_frames, batch)
+            steps = self.epoch_steps * (epoch < epochs)
+            self.gradient_steps += int(steps.sum())
+            shared_steps = steps.min()
+            for step in range(steps.max()):
+                self.population.active = None if step < shared_steps else step < steps
+                history.append(self._update(data))
+            self.population.active = None
+            self._run("post_epoch")
+            self._log("post_epoch_log", data)
+        if history:
+            ops = list(self._stages["post_optim_complete_log"].visit(self.collected_frames))
+            averages = _average(history) if ops else None
+            for op in ops:
+                self._record(op(self.optim_steps, averages))
+
+    def _update(self, batch: TensorDictBase) -> TensorDictBase:
+        stages, frames, optimizers = self._stages, self.collected_frames, self.optimizers
+        batch = stages["process_optim_batch"].transform(frames, batch)
+        losses = self.loss_module(batch)
+        stages["post_loss"].run(frames, batch)
+        losses = stages["process_loss"].transform(frames, losses, batch)
+        if optimizers:
+            for optimizer in optimizers:
+                optimizer.zero_grad()
+            _backward(losses)
+            for optimizer in optimizers:
+                optimizer.step()
+        losses = stages["optimizer"].transform(frames, losses, after=(True, None, 0))
+        self.optim_steps += 1
+        stages["post_optim"].run(frames)
+        self._log("post_optim_log", batch)
+        return losses
+
+    def _check_divergence(self) -> None:
+        known = self.diverged if len(self.diverged) == self.population.size else False
+        self.diverged = ~self.population.finite()
+        if self.diverged.all():
+            who = "The agent's" if len(self.diverged) == 1 else "Every member's"
+            raise RunError(
+                f"{who} weights diverged to NaN or infinity by frame {self.collected_frames:,}. "
+                "Lower the learning rate, clip the gradient, or scale rewards and observations."
+            )
+        for row in (self.diverged > known).nonzero()[0]:
+            member = self.population.ids[row]
+            log.warning(f"Member {member} diverged to NaN by frame {self.collected_frames:,}.")
+
+    def _run(self, stage: str) -> None:
+        self._stages[stage].run(self.collected_frames)
+
+    def _log(self, stage: str, batch: TensorDictBase) -> None:
+        for op in self._stages[stage].visit(self.collected_frames):
+            self._record(op(batch))
+
+    def _record(self, result: Any) -> None:
+        if isinstance(result, Mapping | TensorDictBase):
+            # TorchRL's ops add this flag for their own progress bar.
+            self.log({name: value for name, value in result.items() if name != "log_pbar"})
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that a run needs to go on, between two batches. Tensors may be live views."""
+        return {
+            "counters": {name: getattr(self, name) for name in COUNTERS},
+            "stages": {name: [stage.visits, stage.frames] for name, stage in self._stages.items()},
+            "population": self.population.state_dict(),
+            "modules": {name: module.state_dict() for name, module in self.modules.items()},
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if differing := sorted(state["modules"].keys() ^ self.modules.keys()):
+            raise UsageError(
+                f"The saved trainer was wired differently, in: {', '.join(differing)}."
+            )
+        self.population.load_state_dict(state["population"])
+        for name in COUNTERS:
+            setattr(self, name, state["counters"][name])
+        for name, (visits, frames) in state["stages"].items():
+            self._stages[name].visits, self._stages[name].frames = visits, frames
+        for name, module in self.modules.items():
+            module.load_state_dict(state["modules"][name])
+
+    def close(self) -> None:
+        """Close the collector's environments. Training cannot go on after this."""
+        self.collector.close()
+
+
+def _backward(losses: TensorDictBase) -> None:
+    terms = [
+        value
+        for name, value in losses.items()
+        if name.startswith("loss") and getattr(value, "requires_grad", False)
+    ]
+    if not terms:
+        raise UsageError(f"The loss gave no loss_* entry with a gradient: {list(losses.keys())}.")
+    # Seeding each member's term with 1 is the gradient of their sum, without the sum.
+    torch.autograd.backward(terms, [torch.ones_like(term) for term in terms])
+
+
+@torch.no_grad()
+def _average(history: list[TensorDictBase]) -> TensorDict:
+    columns = defaultdict(list)
+    for losses in history:
+        for name, value in losses.items():
+            if isinstance(value, torch.Tensor):
+                columns[name].append(value)
+    return TensorDict({name: torch.stack(each).float().mean(0) for name, each in columns.items()})
+
+
+@contextmanager
+def _denormals_flushed() -> Iterator[None]:
+    """Adam's moments for dead units decay into denormals, on which a CPU is many times slower."""
+    was_flushed = float(torch.tensor(1e-40) * 1) == 0
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(was_flushed)
