@@ -21,6 +21,10 @@ def memory_limit(device: torch.device) -> int:
     return min(limits)
 
 
+def resident_bytes() -> int:
+    return psutil.Process().memory_info().rss
+
+
 def require_memory(what: str, needed: float, device: torch.device, advice: str) -> None:
     limit = memory_limit(device)
     if needed > limit:

@@ -1,8 +1,9 @@
 """The environments of a whole population."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
 from gymnasium import Space
 from gymnasium.vector import VectorEnv
 
@@ -12,8 +13,12 @@ from rlkit.envs.serial_pool import SerialPool
 from rlkit.envs.sources import AnyEnv, EnvSource
 from rlkit.envs.spaces import check_spaces
 from rlkit.envs.vector_pool import VectorPool
+from rlkit.memory import require_memory, resident_bytes
 from rlkit.population import Population
 from rlkit.population.ranges import COUNT, POSITIVE
+
+# The copies of an env that are made to warm up, and then again to measure their size.
+SIZING_SAMPLE = 64
 
 
 class PopulationEnv:
@@ -55,7 +60,14 @@ def open_pool(source: EnvSource, size: int) -> Pool:
     first = source.make(size)
     if isinstance(first, VectorEnv):
         return VectorPool(source.name, first, source.make, size)
-    rest: Sequence[Any] = [source.make() for _ in range(size - 1)]
+    rest: list[Any] = [source.make() for _ in range(min(size - 1, SIZING_SAMPLE))]
+    if (missing := size - 1 - len(rest)) > SIZING_SAMPLE:
+        before = resident_bytes()
+        rest += [source.make() for _ in range(SIZING_SAMPLE)]
+        needed = (resident_bytes() - before) / SIZING_SAMPLE * missing
+        what = f"Opening {size:,} copies of {source.name}"
+        require_memory(what, needed, torch.device("cpu"), "Use fewer members or envs per member.")
+    rest += [source.make() for _ in range(size - 1 - len(rest))]
     return SerialPool(source.name, [first, *rest])
 
 

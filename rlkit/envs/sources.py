@@ -34,7 +34,7 @@ class EnvSource:
         self._kwargs = dict(env_kwargs or {})
         self.name = env if isinstance(env, str) else getattr(env, "__name__", type(env).__name__)
         self._is_gym_id = isinstance(env, str) and not env.startswith("dm_control/")
-        self._spec = _find_spec(env) if self._is_gym_id else None
+        self._spec = _find_spec(self.name) if self._is_gym_id else None
         self._vectorize = bool(vectorize and self._spec and self._spec.vector_entry_point)
 
     def make(self, wanted: int = 1, **kwargs: Any) -> AnyEnv:

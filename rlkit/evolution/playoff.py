@@ -54,7 +54,9 @@ class Playoff:
         returns = returns[:, ~np.isnan(returns[leaders]).any(0)]
         if returns.shape[1] < min(FEWEST_EPISODES, self.episodes):
             return None
-        samples = [own if row in leaders else [] for row, own in enumerate(returns.tolist())]
+        samples: list[list[float]] = [
+            own if row in leaders else [] for row, own in enumerate(returns.tolist())
+        ]
         ratings = Ratings.from_samples(samples)
         population.scores = ratings.mean.copy()
         return ratings

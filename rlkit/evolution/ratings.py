@@ -29,7 +29,7 @@ class Ratings:
         count = np.array([len(own) for own in samples])
         rated = [len(own) > 0 and bool(np.isfinite(own).all()) for own in samples]
         mean, squares, freedom = np.full(len(count), np.nan), np.zeros(len(count)), count * 0
-        for row in np.flatnonzero(rated):
+        for row in np.flatnonzero(rated).tolist():
             mean[row] = np.mean(samples[row])
             squares[row] = np.square(np.subtract(samples[row], mean[row])).sum()
             freedom[row] = count[row] - 1

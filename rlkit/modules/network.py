@@ -1,6 +1,7 @@
 """One network per member, each built from that member's spec, behind one call."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,11 +10,16 @@ import torch
 from torch import Tensor, nn
 
 from rlkit.errors import UsageError
+from rlkit.memory import require_memory
 from rlkit.modules.mlp import MLPSpec
 from rlkit.modules.specs import Carry, NetworkSpec, Weights
 from rlkit.modules.stacked_mlp import StackedMLP, group_mlps, padded_shapes
 from rlkit.modules.weights import ONLINE, TARGET, Block, Entry, Fill, MemberWeights, Shapes
 from rlkit.population import Population, Tunable
+
+# The weight, its gradient, two moments and a target, in fp32.
+BYTES_PER_WEIGHT = 20
+SIZING_SAMPLE = 32
 
 
 @contextmanager
@@ -58,12 +64,24 @@ class Network(MemberWeights):
         if not isinstance(self.spec[0], NetworkSpec):
             raise UsageError(f"{name} needs a spec such as MLPSpec(), not {self.spec[0]!r}.")
         self._rng = population.rng(f"{self.name}/init")
+        self._check_fits()
         entries = []
         for own in self.spec.values:
             fresh = [self._fresh(own) for _ in range(copies or 1)]
             entries.append(Entry(own, {ONLINE: _stack(fresh)}))
         self._lay_out(entries)
         self.spec.watch(self._reshape)
+
+    def _check_fits(self) -> None:
+        weights = 0
+        for spec, members in Counter(self.spec.values[:SIZING_SAMPLE]).items():
+            with torch.device("meta"):
+                module = spec.build(self.inputs, self.outputs)
+            weights += members * sum(parameter.numel() for parameter in module.parameters())
+        size = self.population.size
+        needed = BYTES_PER_WEIGHT * (self.copies or 1) * weights * max(size / SIZING_SAMPLE, 1)
+        what = f"Training the {self.name} networks of {size:,} members"
+        require_memory(what, needed, self.population.device, "Use fewer or smaller ones.")
 
     def forward(
         self, x: Tensor, *, target: bool = False, frozen: bool = False, subset: Tensor | None = None

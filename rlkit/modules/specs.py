@@ -15,19 +15,19 @@ Weights = dict[str, Tensor]
 class Carry(NamedTuple):
     """How one parameter of a new network is filled from the old network.
 
-    The entries of `source` picked by `index`, one index tensor per dimension, go into the leading
+    The entries of `source` picked by `picks`, one index tensor per dimension, go into the leading
     corner of `initial`. With no source, the parameter is `initial` throughout.
     """
 
     initial: Tensor
     source: str | None = None
-    index: tuple[Tensor, ...] = ()
+    picks: tuple[Tensor, ...] = ()
 
     def apply(self, old: Weights, fill: Tensor) -> Tensor:
         new = fill.clone()
         if self.source is not None:
             kept = old[self.source]
-            for dim, index in enumerate(self.index):
+            for dim, index in enumerate(self.picks):
                 kept = kept.index_select(dim, index.to(kept.device))
             new[corner(kept.shape)] = kept
         return new

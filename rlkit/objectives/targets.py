@@ -45,7 +45,7 @@ class HardUpdate:
     def step(self) -> None:
         age, active = self._schedule["age"].numpy(), self.population.active
         age += 1 if active is None else active
-        for member in (age >= self.interval.array()).nonzero()[0]:
+        for member in (age >= self.interval.array()).nonzero()[0].tolist():
             age[member] = 0
             for store in self._stores:
                 store.copy_to_target(member)

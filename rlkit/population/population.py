@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from rlkit.errors import UsageError
+from rlkit.memory import require_memory
 from rlkit.population.member import Exportable, Member
 from rlkit.population.ranges import COUNT, WHOLE, Limits, Range
 from rlkit.population.rows import Row, RowHolder, copy_state
@@ -17,6 +18,9 @@ from rlkit.population.spec import Spec, SpecRange
 from rlkit.population.tuned import Tunable, Tuned
 
 T = TypeVar("T")
+
+# Its random streams, its episode log and one copy of the smallest env.
+LEAST_BYTES_PER_MEMBER = 10_000
 
 
 class Population:
@@ -48,6 +52,8 @@ class Population:
         WHOLE.check("default_members", default_members)
         self.seed = seed
         self.device = _usable_device(device)
+        what = f"The bookkeeping alone of {size:,} members"
+        require_memory(what, size * LEAST_BYTES_PER_MEMBER, torch.device("cpu"), "Use fewer.")
         self.default_members = default_members
         self.ids = list(range(size))
         self.scores = np.full(size, np.nan)

@@ -97,6 +97,19 @@ class RecipeConfig:
     )
     fitness_episodes: int = shared(0, WHOLE, "Episodes per rating; 0 uses the training returns")
 
+    schedule: tuple[Any, ...] = shared(
+        (), tuple, "Values to take on at given frames, for one agent"
+    )
+
+    logger: str = shared("csv", ("csv", "tensorboard", "none"), "How metrics are logged")
+    eval_every: int = shared(0, WHOLE, "Frames between logged evaluations; 0 for none")
+    eval_episodes: int = shared(
+        10, COUNT, "Episodes in a logged evaluation, and in the closing one"
+    )
+    checkpoint_every: int = shared(0, WHOLE, "Frames between checkpoints; 0 goes by the clock")
+    keep_checkpoints: int = shared(2, COUNT, "Older checkpoints are deleted")
+    threads: int = shared(1, COUNT, "Torch's threads; more pay only for wide networks")
+
     def __post_init__(self) -> None:
         for name, setting in self.settings().items():
             setting.check(name, getattr(self, name))

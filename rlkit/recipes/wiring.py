@@ -22,7 +22,7 @@ from rlkit.evolution.selection import Selection
 from rlkit.population import Population, Tuned
 from rlkit.population.ranges import COUNT, POSITIVE, WHOLE
 from rlkit.recipes.config import RecipeConfig, shared, tunable
-from rlkit.trainers import AnnealLR, Replay, Trainer
+from rlkit.trainers import AnnealLR, Evaluation, Replay, Trainer
 
 NETWORK_FIELDS = ("depth", "width", "activation")
 
@@ -63,6 +63,12 @@ def tune_settings(config: RecipeConfig, population: Population) -> dict[str, Tun
 
 def add_shared_hooks(config: RecipeConfig, trainer: Trainer) -> None:
     AnnealLR(config.final_lr_scale).register(trainer)
+    if config.schedule:
+        from rlkit.recipes.winner import add_schedule
+
+        add_schedule(config, trainer)
+    if config.eval_every:
+        Evaluation(every_frames=config.eval_every, episodes=config.eval_episodes).register(trainer)
     if config.population == 1:
         return
     if not config.evolve:
