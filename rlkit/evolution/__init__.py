@@ -6,6 +6,7 @@ from rlkit.evolution.mutation import Mutate, WeightNoise
 from rlkit.evolution.narrowing import Halving
 from rlkit.evolution.playoff import Playoff
 from rlkit.evolution.ratings import Ratings
+from rlkit.evolution.schedule import Schedule
 from rlkit.evolution.selection import MultiFrequency, Tournament, Truncation
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Mutate",
     "Playoff",
     "Ratings",
+    "Schedule",
     "Tournament",
     "TrainingReturns",
     "Truncation",

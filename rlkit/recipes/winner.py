@@ -1,0 +1,148 @@
+"""A population's result as configs for one agent: the winner's settings, and its schedule."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlkit.errors import UsageError, suggest
+from rlkit.evolution import Schedule
+from rlkit.population import Range
+from rlkit.population.ranges import WHOLE
+from rlkit.recipes.config import RecipeConfig
+from rlkit.recipes.config_file import config_from_data, config_to_toml
+from rlkit.recipes.wiring import NETWORK_FIELDS
+from rlkit.runs import read_manifest
+from rlkit.runs.history import write_text
+from rlkit.runs.report_data import Record, read_record
+from rlkit.trainers import Trainer
+
+SPEC_FIELDS = (*NETWORK_FIELDS, "skips")
+LR_SCALE_TOLERANCE = 1e-6
+
+
+def write_winner_configs(directory: str | os.PathLike[str]) -> list[Path]:
+    """Write `winner.toml` and `schedule.toml`, for the best member so far.
+
+    A run that searched nothing (one agent, or `seeds`) or has no recipe gets neither.
+    """
+    manifest = read_manifest(directory)
+    if manifest["config"] is None:
+        return []
+    config = config_from_data(manifest["recipe"], manifest["config"])
+    if config.population == 1:
+        return []
+    record = read_record(directory)
+    if not record.line:
+        return []
+    who = f"Member {record.best}, " + (
+        "the winner" if record.finished else f"the best at frame {record.frames:,}"
+    )
+    final = _as_settings(record.winner["values"])
+    files = {
+        "winner.toml": ("its last settings", dataclasses.replace(config, population=1, **final)),
+        "schedule.toml": ("the settings along its line", _replay_config(config, record)),
+    }
+    for name, (what, single) in files.items():
+        text = f"# {who}: {what}, for one agent.\n{config_to_toml(single)}"
+        write_text(Path(directory, name), text)
+    return [Path(directory, name) for name in files]
+
+
+def _as_settings(values: Mapping[str, Any]) -> dict[str, Any]:
+    """From a member's tuned values to a config's fields: the reverse of `tune_settings`."""
+    settings = {field: values["network"][field] for field in SPEC_FIELDS}
+    return settings | {name: value for name, value in values.items() if name != "network"}
+
+
+def _replay_config(config: RecipeConfig, record: Record) -> RecipeConfig:
+    first = current = _as_settings(record.line[0].values)
+    entries: dict[int, dict[str, Any]] = {}
+    for step in record.line:
+        settings = _as_settings(step.values)
+        if changed := {name: new for name, new in settings.items() if new != current[name]}:
+            if "depth" in changed:
+                # Left out, it would be chosen afresh; the line may have gone another way.
+                changed["skips"] = settings["skips"]
+            entries[step.point["began"]] = changed
+        current = settings
+    scales = [(p["member_frames"], p["lr_scale"]) for p in record.points]
+    knots = _corners([(frame, scale) for frame, scale in scales if scale is not None])
+    if any(scale != 1 for _, scale in knots):
+        for frame, scale in knots:
+            entries.setdefault(frame, {})["lr_scale"] = scale
+    return dataclasses.replace(
+        config,
+        population=1,
+        frames=record.member_frames,
+        final_lr_scale=1.0,
+        schedule=tuple({"frame": frame, **entries[frame]} for frame in sorted(entries)),
+        **first,
+    )
+
+
+def _corners(curve: list[tuple[int, float]]) -> list[tuple[int, float]]:
+    """The points of `curve` that straight lines need in order to pass through all the others."""
+    corners, start = curve[:1], 0
+    frames, scales = np.array(curve).reshape(-1, 2).T
+    for end in range(2, len(curve)):
+        chord = np.interp(frames[start:end], frames[[start, end]], scales[[start, end]])
+        if np.abs(chord - scales[start:end]).max() > LR_SCALE_TOLERANCE:
+            start = end - 1
+            corners.append(curve[start])
+    return corners + curve[1:][-1:]
+
+
+def add_schedule(config: RecipeConfig, trainer: Trainer) -> None:
+    """Register the `Schedule` that the config's `schedule` field describes."""
+    if config.population > 1:
+        raise UsageError(
+            "A schedule sets the values that a population would search. Set population = 1, and "
+            "use seeds for several agents."
+        )
+    values: dict[int, dict[str, Any]] = {}
+    lr_scale: dict[int, float] = {}
+    spec = trainer.population.tuned["network"][0]
+    for frame, entry in _entries(config.schedule):
+        if "lr_scale" in entry:
+            lr_scale[frame] = entry.pop("lr_scale")
+        try:
+            _check_settings(config, entry)
+            if fields := {name: entry.pop(name) for name in SPEC_FIELDS if name in entry}:
+                entry["network"] = spec = spec.changed(**fields)
+        except UsageError as error:
+            raise UsageError(f"In the schedule, at frame {frame:,}: {error}") from None
+        values[frame] = entry
+    Schedule(values, lr_scale=lr_scale).register(trainer)
+
+
+def _entries(schedule: tuple[Any, ...]) -> list[tuple[int, dict[str, Any]]]:
+    entries: dict[int, dict[str, Any]] = {}
+    for number, entry in enumerate(schedule, 1):
+        if not isinstance(entry, Mapping) or "frame" not in entry:
+            raise UsageError(
+                f"Entry {number} of the schedule must be a table with a frame, such as "
+                f"{{frame = 5000, lr = 0.001}}, but it is {entry!r:.80}."
+            )
+        WHOLE.check(f"The frame in entry {number} of the schedule", frame := entry["frame"])
+        if frame in entries:
+            raise UsageError(f"The schedule has two entries for frame {frame:,}: merge them.")
+        entries[frame] = {name: value for name, value in entry.items() if name != "frame"}
+    return sorted(entries.items())
+
+
+def _check_settings(config: RecipeConfig, entry: Mapping[str, Any]) -> None:
+    settings = config.settings()
+    allowed = [name for name, each in settings.items() if each.searchable or name in SPEC_FIELDS]
+    for name, value in entry.items():
+        if name in settings and name not in allowed:
+            raise UsageError(f"{name} cannot change during a run.")
+        if name not in allowed:
+            hint = suggest(str(name), [*allowed, "lr_scale"])
+            raise UsageError(f"{config.name} has no setting {name!r}. {hint}")
+        if isinstance(value, Range):
+            raise UsageError(f"{name} must be one value, not a range.")
+        settings[name].check(name, value)
