@@ -1,0 +1,33 @@
+version: 2.1
+
+jobs:
+  make:
+    parameters:
+      target:
+        type: string
+    docker:
+      - image: cimg/python:3.11
+    resource_class: large
+    environment:
+      # PyPI's torch for Linux brings several GB of CUDA, which these machines cannot use.
+      PIP_FIND_LINKS: https://download.pytorch.org/whl/cpu/torch/
+    steps:
+      - checkout
+      - restore_cache:
+          key: pip-<< parameters.target >>-{{ checksum "constraints.txt" }}
+      - run:
+          command: make << parameters.target >>
+          no_output_timeout: 20m
+      - save_cache:
+          key: pip-<< parameters.target >>-{{ checksum "constraints.txt" }}
+          paths:
+            - ~/.cache/pip
+
+workflows:
+  check:
+    jobs:
+      - make:
+          name: << matrix.target >>
+          matrix:
+            parameters:
+              target: [test, demo]

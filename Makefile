@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# Naming torch makes pip take a wheel of that version that it already has, such as a CPU build.
+INSTALL := $(BIN)/python -m pip install -c constraints.txt torch==2.13.0
+
+.PHONY: demo test lint
+
+demo: $(VENV)/.base-installed
+	$(BIN)/rlkit train ppo --env CartPole-v1 --population 8 --frames 300000 --seed 0 \
+		--out runs/demo-$$(date +%Y%m%d-%H%M%S)
+
+test: lint
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
+
+lint: $(VENV)/.dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "rlkit needs Python 3.11 or newer. Name one: make PYTHON=python3.11"; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.base-installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e .
+	touch $@
+
+$(VENV)/.dev-installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e ".[all,dev]"
+	touch $@ $(VENV)/.base-installed
