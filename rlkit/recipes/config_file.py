@@ -1,0 +1,168 @@
+"""A recipe's config to and from plain data and TOML."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tomlkit
+
+from rlkit.errors import UsageError, suggest
+from rlkit.population import Range
+from rlkit.recipes.config import RecipeConfig
+from rlkit.recipes.parsing import POINT_OR_THOUSANDS, match_keys, match_name, parse_single
+from rlkit.recipes.range_syntax import looks_like_range, parse_range, range_to_table
+from rlkit.recipes.registry import RECIPES, find_recipe
+from rlkit.recipes.toml_file import read_toml
+
+# Other libraries' words, too far from ours for a spelling check to connect.
+OTHER_WORDS = {
+    "lr": ("learning_rate",),
+    "frames": ("steps", "timesteps", "total_steps", "total_timesteps", "total_frames"),
+    "gamma": ("discount",),
+    "lmbda": ("lambda", "gae_lambda"),
+    "width": ("hidden", "hidden_size", "units"),
+    "depth": ("layers", "num_layers"),
+    "envs_per_member": ("n_envs", "num_envs"),
+    "recipe": ("algo", "algorithm"),
+}
+
+
+def config_to_data(config: RecipeConfig) -> dict[str, Any]:
+    """Every setting as JSON and TOML data. An env that is not an id cannot be, and is left out."""
+    data = {}
+    for name, setting in config.settings().items():
+        value = getattr(config, name)
+        if value is None or (setting.kind is object and not isinstance(value, str)):
+            continue
+        data[name] = _plain(range_to_table(name, value) if isinstance(value, Range) else value)
+    return data
+
+
+def config_to_toml(config: RecipeConfig) -> str:
+    """A file that `rlkit train --config` takes by itself."""
+    data: dict[str, Any] = {"recipe": config.name}
+    for name, value in config_to_data(config).items():
+        if isinstance(getattr(config, name), Range):
+            data[name] = tomlkit.inline_table()
+            data[name].update(value)
+        else:
+            data[name] = value
+    return tomlkit.dumps(data)
+
+
+def config_from_data(recipe_name: str | None, data: Mapping[str, Any]) -> RecipeConfig:
+    """The inverse of `config_to_data`, which also takes values as people type them."""
+    recipe, values = parse_data(recipe_name, data)
+    return recipe(**values)
+
+
+def read_config_file(
+    path: str | Path, recipe_name: str | None = None
+) -> tuple[type[RecipeConfig], dict[str, Any]]:
+    """The recipe, and the settings that the file gives it: pass the one to the other."""
+    if recipe_name is not None:
+        recipe_named(recipe_name)
+    with blaming(str(path)):
+        data = read_toml(Path(path), parse_float=_TypedFloat)
+        typed = {key: value.text for key, value in data.items() if isinstance(value, _TypedFloat)}
+        doubtful = {key: text for key, text in typed.items() if POINT_OR_THOUSANDS.fullmatch(text)}
+        return parse_data(recipe_name, _plain(data) | doubtful)
+
+
+class _TypedFloat(float):
+    """Keeps its spelling, because `frames = 100.000` is unlikely to mean a hundred."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+def parse_data(
+    recipe_name: str | None, data: Mapping[str, Any]
+) -> tuple[type[RecipeConfig], dict[str, Any]]:
+    named = next((data[key] for key in data if match_name(key, ["recipe"])), None)
+    if recipe_name is None and named is None:
+        raise UsageError(f'No recipe is named. Add recipe = "NAME", one of: {", ".join(RECIPES)}.')
+    recipe = recipe_named(named if recipe_name is None else recipe_name)
+    if named is not None and recipe_named(named) is not recipe:
+        raise UsageError(f"Its recipe is {named}, but {recipe.name} was asked for. Drop one.")
+    names = [*recipe.settings(), "recipe"]
+    for key in data:
+        if match_name(key, names) is None:
+            raise UsageError(f"Unknown key {key!r}. {suggest_setting(recipe, key, names)}")
+    typed = match_keys(data, names)
+    typed.pop("recipe", None)
+    return recipe, {name: parse_setting(recipe, name, data[key]) for name, key in typed.items()}
+
+
+def recipe_named(typed: Any) -> type[RecipeConfig]:
+    return find_recipe(match_name(typed, RECIPES) or str(typed))
+
+
+def suggest_setting(
+    recipe: type[RecipeConfig], typed: str, names: Iterable[str], flags: bool = False
+) -> str:
+    """What to type in place of an unknown setting: which of `names`, or which other recipe."""
+    spelt = {name: f"--{name.replace('_', '-')}" if flags else name for name in names}
+    for name, words in OTHER_WORDS.items():
+        if name in spelt and match_name(typed, words):
+            return f"Did you mean {spelt[name]!r}?"
+    nearest = suggest(typed.replace("_", "-") if flags else typed.replace("-", "_"), spelt.values())
+    if not nearest.endswith("?"):
+        nearest = f"`rlkit train {recipe.name} --help` lists the settings."
+    others = [name for name, other in RECIPES.items() if match_name(typed, other.settings())]
+    if others:
+        return f"It is a setting of {', '.join(others)}, but not of {recipe.name}. {nearest}"
+    return nearest
+
+
+def parse_setting(recipe: type[RecipeConfig], name: str, value: Any) -> Any:
+    """The checked value or range that `value`, plain data or typed text, stands for."""
+    setting = recipe.settings()[name]
+    if setting.kind is tuple:
+        if not isinstance(value, list | tuple) or not all(isinstance(x, Mapping) for x in value):
+            raise UsageError(f"{name} must be a list of tables, each headed [[{name}]].")
+        value = tuple(_plain(value))
+    elif setting.kind is object:
+        if not (isinstance(value, str) and value.strip()) and not callable(value):
+            raise UsageError(f"{name} must be a name, but it is {value!r}.")
+        value = parse_single(name, setting, value)
+    elif setting.searchable and looks_like_range(value):
+        with blaming(f"{name} = {value!r}"):
+            value = parse_range(name, setting, value, defaults_of(recipe)[name])
+    elif not isinstance(value, Range):
+        value = parse_single(name, setting, value)
+        if setting.kind in (int, float) and looks_like_range(value):
+            raise UsageError(
+                f"{name} must be {setting.accepts}, the same for all members, but it is {value!r}."
+            )
+    setting.check(name, value)
+    return value
+
+
+def defaults_of(recipe: type[RecipeConfig]) -> dict[str, Any]:
+    return {
+        field.name: field.default_factory() if callable(field.default_factory) else field.default
+        for field in dataclasses.fields(recipe)
+    }
+
+
+@contextmanager
+def blaming(source: str) -> Iterator[None]:
+    """Start the message of any `UsageError` with where the input came from."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{source}: {error}") from error
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    if isinstance(value, np.generic):
+        return value.item()
+    return float(value) if isinstance(value, float) else value
