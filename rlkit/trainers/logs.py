@@ -1,13 +1,18 @@
 """Writing a run's metrics through a TorchRL logger."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from numbers import Real
 from statistics import fmean
 from typing import Any, Protocol
 
 from tensordict import TensorDictBase
 
+from rlkit.errors import RunError, UsageError
+from rlkit.population.ranges import COUNT
+from rlkit.trainers import log_files
+from rlkit.trainers.ordering import move_last
 from rlkit.trainers.trainer import Trainer
 
 POINTS = 200
@@ -25,23 +30,67 @@ class Log:
     A metric with a value per member becomes `NAME/member_ID` (for up to 32 members) and, if there
     are several, `NAME/mean` and `NAME/max`. The step is `collected_frames`.
 
+    When a run resumes, TorchRL's CSV and TensorBoard logs are cut back to the checkpoint, so no
+    row appears twice. Other loggers get the rows since the checkpoint again.
+
     Args:
-        logger: Such as TorchRL's `CSVLogger` or `TensorboardLogger`.
+        logger: Such as TorchRL's `CSVLogger` or `TensorboardLogger`. Or a function that makes
+            one, to be called only once there is something to train.
         every_frames: How often to add returns and losses. By default, 200 times in a run.
     """
 
-    def __init__(self, logger: Logger, *, every_frames: int | None = None) -> None:
-        self.logger = logger
+    def __init__(
+        self, logger: Logger | Callable[[], Logger], *, every_frames: int | None = None
+    ) -> None:
+        if not (hasattr(logger, "log_scalar") or callable(logger)):
+            raise UsageError(f"Log needs a logger with log_scalar(), not {logger!r:.80}.")
+        if every_frames is not None:
+            COUNT.check("every_frames", every_frames)
+        self._make: Any = logger
+        self._logger: Any = logger if hasattr(logger, "log_scalar") else None
         self._every_frames = every_frames
+        self._saved_sizes: dict[str, int] | None = None
 
-    def register(self, trainer: Trainer) -> None:
+    @property
+    def logger(self) -> Logger:
+        if self._logger is None:
+            self._logger = self._make()
+        return self._logger
+
+    def register(self, trainer: Trainer, name: str | None = None) -> None:
         self._trainer = trainer
         self._apart = trainer.population.size <= MOST_MEMBERS_APART
         self._summarised = trainer.population.size > 1
+        others = sum(isinstance(module, Log) for module in trainer.modules.values())
+        trainer.register_module(name or (f"log_{others + 1}" if others else "log"), self)
         period = self._every_frames or max(trainer.total_frames // POINTS, 1)
+        trainer.register_op("setup", self._prepare)
         trainer.register_op("pre_steps_log", self._returns, every_frames=period)
         trainer.register_op("post_optim_complete_log", self._losses, every_frames=period)
-        trainer.register_op("post_batch", self._write)
+        self._writers = [trainer.register_op(at, self._write) for at in ("post_batch", "finish")]
+        trainer.register_op("shutdown", self._release)
+
+    def _prepare(self) -> None:
+        for handle in self._writers:
+            move_last(handle)
+        finished = self._trainer.finished_frames >= self._trainer.total_frames
+        if self._saved_sizes is not None and not finished:
+            with _disk_errors_explained():
+                log_files.cut_back(self.logger, self._saved_sizes)
+            self._saved_sizes = None
+
+    def _release(self) -> None:
+        log_files.close(self._logger)
+
+    def state_dict(self) -> dict[str, Any]:
+        if self._saved_sizes is not None:
+            return {"sizes": self._saved_sizes}
+        with _disk_errors_explained():
+            return {"sizes": log_files.sizes(self.logger)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """The files are left as they are until training goes on."""
+        self._saved_sizes = dict(state["sizes"])
 
     def _returns(self, batch: TensorDictBase) -> dict[str, Any]:
         return {"return": self._trainer.collector.episodes.recent_means()}
@@ -50,8 +99,10 @@ class Log:
         return average_losses
 
     def _write(self) -> None:
-        for name, value in self._series(self._trainer.metrics):
-            self.logger.log_scalar(name, value, step=self._trainer.collected_frames)
+        if self._trainer.metrics:
+            with _disk_errors_explained():
+                for name, value in self._series(self._trainer.metrics):
+                    self.logger.log_scalar(name, value, step=self._trainer.collected_frames)
 
     def _series(self, metrics: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
         for name, value in metrics.items():
@@ -66,3 +117,14 @@ class Log:
                 if self._summarised and known:
                     yield f"{name}/mean", fmean(map(float, known.values()))
                     yield f"{name}/max", max(map(float, known.values()))
+
+
+@contextmanager
+def _disk_errors_explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(
+            f"The logs could not be written: {error}. Any checkpoints stand: free some space or "
+            "mend the disk, then resume the run."
+        ) from error

@@ -1,0 +1,127 @@
+"""Training a recipe into a run directory, and resuming it from there."""
+
+import dataclasses
+import logging
+import os
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rlkit.errors import UsageError, require
+from rlkit.population.ranges import COUNT
+from rlkit.recipes.config import RecipeConfig
+from rlkit.recipes.config_file import blaming, config_from_data, config_to_data, config_to_toml
+from rlkit.recipes.registry import build_trainer
+from rlkit.recipes.winner import write_winner_configs
+from rlkit.runs import Run, read_manifest
+from rlkit.runs.directory import LOGS
+from rlkit.runs.manifest import MANIFEST, RecipeRecord
+from rlkit.trainers import Log, ProgressBar, Trainer
+from rlkit.trainers.logs import Logger
+
+log = logging.getLogger(__name__)
+
+
+def train(
+    config: RecipeConfig, directory: str | os.PathLike[str], *, progress: bool = True
+) -> Trainer:
+    """Run a recipe in a new run directory. Returns the trainer, for you to `close()`.
+
+    After Ctrl-C or SIGTERM the run is saved, and the trainer's `stop_reason` is set.
+    """
+    return _run(config, directory, resuming=False, progress=progress)
+
+
+def resume(
+    directory: str | os.PathLike[str],
+    *,
+    frames: int | None = None,
+    progress: bool = True,
+    env: Any = None,
+) -> Trainer:
+    """Go on with a recipe's run, like `train`. A finished run is only loaded.
+
+    Args:
+        directory: The run's.
+        frames: A higher budget for the whole run, which later resumes keep.
+        progress: Show a progress bar.
+        env: The factory or instance that the run was given, if its env was not an id.
+    """
+    manifest = read_manifest(directory)
+    if manifest["recipe"] is None or manifest["config"] is None:
+        raise UsageError(
+            f"The run in {directory} was wired by hand, so only its own script can resume it: "
+            "run that again with Run(directory, resume=True)."
+        )
+    data = manifest["config"]
+    if "env" in data and env not in (None, data["env"]):
+        raise UsageError(f"The run in {directory} is on {data['env']}, which cannot change.")
+    if "env" not in data and env is None:
+        raise UsageError(
+            f"The run in {directory} was given its env as a Python object, which is not stored. "
+            "Call rlkit.recipes.running.resume(directory, env=...) with the same one."
+        )
+    with blaming(str(Path(directory, MANIFEST))):
+        config = config_from_data(manifest["recipe"], {"env": "given below", **data})
+    changes: dict[str, Any] = {} if env is None else {"env": env}
+    if frames is not None:
+        COUNT.check("frames", frames)
+        if frames < config.frames:
+            raise UsageError(
+                f"frames is the whole run's budget and can only rise: it is {config.frames:,}, "
+                f"so {frames:,} is too few."
+            )
+        changes["frames"] = frames
+    return _run(dataclasses.replace(config, **changes), directory, resuming=True, progress=progress)
+
+
+def _run(
+    config: RecipeConfig, directory: str | os.PathLike[str], *, resuming: bool, progress: bool
+) -> Trainer:
+    if config.logger == "tensorboard":
+        require("tensorboard", "tensorboard")
+    run = Run(
+        directory,
+        resume=resuming,
+        checkpoint_every=config.checkpoint_every or None,
+        keep_checkpoints=config.keep_checkpoints,
+        recipe=RecipeRecord(
+            config.name, config_to_data(config), config_to_toml(config), _write_winner_configs
+        ),
+    )
+    threads, trainer = torch.get_num_threads(), None
+    torch.set_num_threads(config.threads)
+    try:
+        trainer = build_trainer(config)
+        run.register(trainer)
+        if config.logger != "none":
+            Log(partial(_open_logger, config.logger, run.directory)).register(trainer)
+        if progress:
+            ProgressBar().register(trainer)
+        trainer.train()
+    except BaseException:
+        if trainer is not None:
+            trainer.close()
+        raise
+    finally:
+        torch.set_num_threads(threads)
+    return trainer
+
+
+def _open_logger(kind: str, directory: Path) -> Logger:
+    # At import, TorchRL warns of its C++ extension, which no logger needs.
+    with warnings.catch_warnings(action="ignore"):
+        from torchrl.record.loggers import CSVLogger, TensorboardLogger
+
+        return (CSVLogger if kind == "csv" else TensorboardLogger)(LOGS, log_dir=str(directory))
+
+
+def _write_winner_configs(directory: Path) -> None:
+    try:
+        write_winner_configs(directory)
+    except UsageError as error:
+        # Not worth losing the last checkpoint over.
+        log.warning(f"The winner's configs could not be written: {error}")

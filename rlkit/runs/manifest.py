@@ -1,0 +1,103 @@
+"""`run.json`: what was run, on what, and with which packages."""
+
+import json
+import os
+import platform
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import rlkit
+from rlkit.envs.sources import EnvSource
+from rlkit.errors import UsageError
+from rlkit.runs.files import check_version
+from rlkit.trainers import Trainer
+
+VERSION = 1
+MANIFEST, CONFIG = "run.json", "config.toml"
+PACKAGES = (
+    *("torch", "tensordict", "torchrl", "numpy", "safetensors"),
+    *("gymnasium", "box2d", "mujoco", "dm-control"),
+)
+
+
+@dataclass(frozen=True)
+class RecipeRecord:
+    """What a recipe adds to its run.
+
+    Attributes:
+        name: The recipe's.
+        config: Every setting, as plain data.
+        toml: The same as a config file.
+        on_finish: Writes more files into the directory, just before the last checkpoint.
+    """
+
+    name: str
+    config: dict[str, Any]
+    toml: str
+    on_finish: Callable[[Path], object] | None = None
+
+
+def make_manifest(trainer: Trainer, recipe: RecipeRecord | None) -> dict[str, Any]:
+    return {
+        "version": VERSION,
+        "recipe": None if recipe is None else recipe.name,
+        "config": None if recipe is None else recipe.config,
+        "env": _describe_env(trainer.collector.env.source),
+        "packages": package_versions(),
+    }
+
+
+def read_manifest(directory: str | os.PathLike[str]) -> dict[str, Any]:
+    """A run's `version`, `recipe`, `config`, `env` and `packages`.
+
+    `recipe` and `config` are None for a hand-wired run. `env` holds `id`, `frame_skip` and
+    `env_kwargs`, or is None if the env cannot be made again from data.
+    """
+    path = Path(directory).expanduser() / MANIFEST
+    try:
+        manifest = json.loads(path.read_bytes())
+        if not isinstance(manifest, dict):
+            raise ValueError("it is no JSON object")
+        check_version(path, manifest.get("version"), VERSION)
+        kinds = {"recipe": str | None, "config": dict | None, "env": dict | None, "packages": dict}
+        for key, kind in kinds.items():
+            if not isinstance(manifest.get(key, ...), kind):
+                raise ValueError(f"its {key} is missing or of the wrong type")
+    except UsageError:
+        raise
+    except (FileNotFoundError, NotADirectoryError):
+        problem = f"it has no {MANIFEST}" if path.parent.is_dir() else "there is no such directory"
+        raise UsageError(f"{path.parent} holds no run: {problem}.") from None
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from error
+    except ValueError as error:
+        raise UsageError(f"{path} is damaged: {error}.") from error
+    return manifest
+
+
+def check_same_task(run: Path, manifest: Mapping[str, Any], trainer: Trainer) -> None:
+    saved, now = manifest["env"], _describe_env(trainer.collector.env.source)
+    if saved and now and saved["id"] != now["id"]:
+        raise UsageError(f"The run in {run} is on {saved['id']}, but this one is on {now['id']}.")
+
+
+def package_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version(), "rlkit": rlkit.__version__}
+    for name in PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
+
+
+def _describe_env(source: EnvSource) -> dict[str, Any] | None:
+    if not isinstance(source._env, str):
+        return None
+    try:
+        kwargs = json.loads(json.dumps(source._kwargs, allow_nan=False))
+    except (TypeError, ValueError):
+        return None
+    return {"id": source.name, "frame_skip": source._frame_skip, "env_kwargs": kwargs}
