@@ -8,19 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from rlkit.errors import UsageError, suggest
+from rlkit.errors import UsageError
 from rlkit.evolution import Schedule
 from rlkit.population import Range
-from rlkit.population.ranges import WHOLE
-from rlkit.recipes.config import RecipeConfig
-from rlkit.recipes.config_file import config_from_data, config_to_toml
+from rlkit.population.ranges import NON_NEGATIVE, WHOLE
+from rlkit.recipes.config import RecipeConfig, Setting
+from rlkit.recipes.config_file import blaming, config_from_data, config_to_toml
+from rlkit.recipes.parsing import match_keys, match_name, parse_single
 from rlkit.recipes.wiring import NETWORK_FIELDS
 from rlkit.runs import read_manifest
-from rlkit.runs.history import write_text
+from rlkit.runs.files import write_atomically
 from rlkit.runs.report_data import Record, read_record
 from rlkit.trainers import Trainer
 
 SPEC_FIELDS = (*NETWORK_FIELDS, "skips")
+ENTRY_FIELDS = {
+    "frame": Setting("The agent's own steps at which the entry applies", WHOLE, searchable=False),
+    "lr_scale": Setting("The factor on the learning rate there", NON_NEGATIVE, searchable=False),
+}
 LR_SCALE_TOLERANCE = 1e-6
 
 
@@ -29,10 +34,12 @@ def write_winner_configs(directory: str | os.PathLike[str]) -> list[Path]:
 
     A run that searched nothing (one agent, or `seeds`) or has no recipe gets neither.
     """
+    directory = Path(directory).expanduser()
     manifest = read_manifest(directory)
     if manifest["config"] is None:
         return []
-    config = config_from_data(manifest["recipe"], manifest["config"])
+    # An env that was a function is not stored. Any callable stands in, and is left out in turn.
+    config = config_from_data(manifest["recipe"], {"env": object, **manifest["config"]})
     if config.population == 1:
         return []
     record = read_record(directory)
@@ -48,8 +55,8 @@ def write_winner_configs(directory: str | os.PathLike[str]) -> list[Path]:
     }
     for name, (what, single) in files.items():
         text = f"# {who}: {what}, for one agent.\n{config_to_toml(single)}"
-        write_text(Path(directory, name), text)
-    return [Path(directory, name) for name in files]
+        write_atomically(directory / name, text)
+    return [directory / name for name in files]
 
 
 def _as_settings(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -106,43 +113,39 @@ def add_schedule(config: RecipeConfig, trainer: Trainer) -> None:
     values: dict[int, dict[str, Any]] = {}
     lr_scale: dict[int, float] = {}
     spec = trainer.population.tuned["network"][0]
-    for frame, entry in _entries(config.schedule):
+    for frame, entry in _entries(config):
         if "lr_scale" in entry:
             lr_scale[frame] = entry.pop("lr_scale")
-        try:
-            _check_settings(config, entry)
-            if fields := {name: entry.pop(name) for name in SPEC_FIELDS if name in entry}:
+        if fields := {name: entry.pop(name) for name in SPEC_FIELDS if name in entry}:
+            with blaming(f"In the schedule, at frame {frame:,}"):
                 entry["network"] = spec = spec.changed(**fields)
-        except UsageError as error:
-            raise UsageError(f"In the schedule, at frame {frame:,}: {error}") from None
         values[frame] = entry
     Schedule(values, lr_scale=lr_scale).register(trainer)
 
 
-def _entries(schedule: tuple[Any, ...]) -> list[tuple[int, dict[str, Any]]]:
+def _entries(config: RecipeConfig) -> list[tuple[int, dict[str, Any]]]:
     entries: dict[int, dict[str, Any]] = {}
-    for number, entry in enumerate(schedule, 1):
-        if not isinstance(entry, Mapping) or "frame" not in entry:
-            raise UsageError(
-                f"Entry {number} of the schedule must be a table with a frame, such as "
-                f"{{frame = 5000, lr = 0.001}}, but it is {entry!r:.80}."
-            )
-        WHOLE.check(f"The frame in entry {number} of the schedule", frame := entry["frame"])
-        if frame in entries:
-            raise UsageError(f"The schedule has two entries for frame {frame:,}: merge them.")
-        entries[frame] = {name: value for name, value in entry.items() if name != "frame"}
+    for number, typed in enumerate(config.schedule, 1):
+        with blaming(f"In entry {number} of the schedule"):
+            entry = _parse_entry(config, typed)
+        if (frame := entry.pop("frame")) in entries:
+            raise UsageError(f"The schedule has two entries for frame {frame:,}. Merge them.")
+        entries[frame] = entry
     return sorted(entries.items())
 
 
-def _check_settings(config: RecipeConfig, entry: Mapping[str, Any]) -> None:
-    settings = config.settings()
-    allowed = [name for name, each in settings.items() if each.searchable or name in SPEC_FIELDS]
-    for name, value in entry.items():
-        if name in settings and name not in allowed:
+def _parse_entry(config: RecipeConfig, typed: Any) -> dict[str, Any]:
+    if not isinstance(typed, Mapping) or not any(match_name(key, ["frame"]) for key in typed):
+        raise UsageError(
+            "it must be a table with a frame, such as {frame = 5000, lr = 0.001}, but it is "
+            f"{typed!r:.80}."
+        )
+    settings, entry = config.settings() | ENTRY_FIELDS, {}
+    for name, key in match_keys(typed, settings).items():
+        if not (settings[name].searchable or name in SPEC_FIELDS or name in ENTRY_FIELDS):
             raise UsageError(f"{name} cannot change during a run.")
-        if name not in allowed:
-            hint = suggest(str(name), [*allowed, "lr_scale"])
-            raise UsageError(f"{config.name} has no setting {name!r}. {hint}")
-        if isinstance(value, Range):
+        if isinstance(typed[key], Range):
             raise UsageError(f"{name} must be one value, not a range.")
-        settings[name].check(name, value)
+        entry[name] = parse_single(name, settings[name], typed[key])
+        settings[name].check(name, entry[name])
+    return entry

@@ -14,6 +14,7 @@ from rlkit.evolution.lineage import Generation
 from rlkit.population import Population
 from rlkit.population.ranges import Interval
 from rlkit.population.spec import SpecRange, encode_value
+from rlkit.runs.files import write_atomically
 from rlkit.trainers import Trainer
 
 VERSION = 1
@@ -132,9 +133,9 @@ class History:
         }
         lines = [json.dumps(as_json({"version": VERSION, **each})) + "\n" for each in generations]
         # The lineage goes first: curves.json says how much of it belongs to this moment.
-        write_text(Path(directory, LINEAGE), "".join(lines))
+        write_atomically(Path(directory, LINEAGE), "".join(lines))
         curves = {**as_json(standing), "points": self.points}
-        write_text(Path(directory, CURVES), json.dumps(curves, separators=(",", ":")) + "\n")
+        write_atomically(Path(directory, CURVES), json.dumps(curves, separators=(",", ":")) + "\n")
 
     def state_dict(self) -> dict[str, Any]:
         # One string, so that a checkpoint need not walk thousands of small values.
@@ -169,9 +170,3 @@ def as_json(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [as_json(each) for each in value]
     return as_json(value.tolist()) if hasattr(value, "tolist") else str(value)
-
-
-def write_text(path: Path, text: str) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)

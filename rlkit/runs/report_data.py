@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from rlkit.errors import UsageError
 from rlkit.evolution.lineage import Generation
+from rlkit.runs.files import check_version
 from rlkit.runs.history import CURVES, LINEAGE, VERSION, Point
 
 
@@ -76,9 +77,7 @@ class Record:
 def read_record(directory: str | os.PathLike[str]) -> Record:
     path = Path(directory, CURVES)
     if not path.is_file():
-        raise UsageError(
-            f"{directory} has no {CURVES}: it is not a run, or has not reached its first checkpoint."
-        )
+        raise UsageError(f"{directory} has no {CURVES}: it is not a run, or has no checkpoint yet.")
     try:
         curves = _parsed(path, path.read_text(encoding="utf-8"))
         count, path = curves.pop("generations"), Path(directory, LINEAGE)
@@ -94,16 +93,12 @@ def read_record(directory: str | os.PathLike[str]) -> Record:
         raise
     except (OSError, ValueError, LookupError, TypeError, StopIteration) as error:
         raise UsageError(
-            f"{path} cannot be read ({type(error).__name__}: {error}). Resuming the run rewrites it."
+            f"{path} cannot be read ({error!r}). Each checkpoint rewrites it."
         ) from error
     return record
 
 
 def _parsed(path: Path, text: str) -> Any:
     data = json.loads(text)
-    if (version := data["version"]) != VERSION:
-        raise UsageError(
-            f"{path} has format version {version!r}, but this rlkit reads version {VERSION}. "
-            "Upgrade rlkit."
-        )
+    check_version(path, data["version"], VERSION)
     return data

@@ -1,0 +1,157 @@
+"""A run as one self-contained HTML page."""
+
+import os
+from collections.abc import Iterator, Mapping
+from importlib import resources
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+from rlkit.errors import RunError
+from rlkit.runs.files import write_atomically
+from rlkit.runs.manifest import read_manifest
+from rlkit.runs.report_charts import curves_chart, family_tree, value_charts
+from rlkit.runs.report_data import Record, read_record
+from rlkit.runs.report_markup import Html, chip, count, flatten, join, show, tag
+from rlkit.runs.report_tables import generation_tables, line_table, standings_table
+
+HEAD = Html(
+    '<meta charset="utf-8">'
+    '<meta name="viewport" content="width=device-width, initial-scale=1">'
+    '<meta http-equiv="Content-Security-Policy" '
+    "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
+)
+CONFIGS = {
+    "winner.toml": "trains one agent with these settings from the start.",
+    "schedule.toml": "replays the whole line of changes; add --seed for a fresh seed.",
+}
+
+
+def write_report(directory: str | os.PathLike[str]) -> Path:
+    """Write `report.html` in a run's directory, as of its last checkpoint, and return its path."""
+    directory = Path(directory).expanduser()
+    manifest, record = read_manifest(directory), read_record(directory)
+    title = _title(manifest)
+    style = resources.files(__package__).joinpath("report.css").read_text(encoding="utf-8")
+    header = tag(
+        "header",
+        tag("p.quiet", "rlkit run ", tag("code", directory.resolve().name)),
+        tag("h1", title),
+        tag("p", _outline(record, manifest)),
+    )
+    page = tag(
+        "html",
+        tag("head", HEAD, tag("title", f"{title} · rlkit"), tag("style", Html(style))),
+        tag("body", tag("main", header, _summary(record, directory), _sections(record))),
+        lang="en",
+    )
+    path = directory / "report.html"
+    # A name from the file system need not be valid Unicode.
+    text = f"<!doctype html>\n{page}\n".encode(errors="replace").decode()
+    try:
+        write_atomically(path, text)
+    except OSError as error:
+        raise RunError(f"{path} cannot be written: {error.strerror}.") from error
+    return path
+
+
+def _title(manifest: Mapping[str, Any]) -> str:
+    what = str(manifest["recipe"]).upper() if manifest["recipe"] else "A hand-wired trainer"
+    return f"{what} on {manifest['env']['id']}" if manifest["env"] else what
+
+
+def _alike(record: Record) -> bool:
+    """Whether the members are repeats of one agent, which differ only in their random draws."""
+    values = record.winner["values"]
+    return not record.evolves and all(member["values"] == values for member in record.members)
+
+
+def _outline(record: Record, manifest: Mapping[str, Any]) -> str:
+    size = len(record.ids)
+    if size == 1:
+        parts = ["One agent"]
+    elif record.evolves:
+        left = len(record.members)
+        narrowed = f", narrowed to {left}" if left < size else ""
+        generations = sum(each["kind"] == "generation" for each in record.generations)
+        parts = [f"Evolution of {size:,} members{narrowed}", count(generations, "generation")]
+    else:
+        parts = [f"{size:,} seeds" if _alike(record) else f"Random search over {size:,} members"]
+    if record.finished:
+        parts.append(f"{record.frames:,} frames")
+    else:
+        parts.append(f"unfinished, at {record.frames:,} of {record.total_frames:,} frames")
+    if manifest["config"] and "seed" in manifest["config"]:
+        parts.append(f"seed {manifest['config']['seed']}")
+    return " · ".join(parts)
+
+
+def _figures(record: Record) -> Iterator[tuple[str, Any]]:
+    winner, several = record.winner, len(record.ids) > 1
+    if several:
+        yield "Winner" if record.finished else "Best so far", f"Member {record.best}"
+    final = record.generations[-1] if record.finished and record.generations else None
+    own = next((m for m in final["members"] if m["id"] == record.best), None) if final else None
+    rated = own is not None and own["samples"] > 1
+    if winner["score"] is not None and (rated or winner["score"] != winner["return"]):
+        error = f" ± {show(own['error'], 3)}" if own and own["error"] else None
+        yield "Final rating", [show(winner["score"]), tag("small", error)]
+    yield (
+        "Recent training return",
+        "none yet" if winner["return"] is None else show(winner["return"]),
+    )
+    returns = [member["return"] for member in record.members if member["return"] is not None]
+    if len(returns) > 1 and _alike(record):
+        error = f" ± {show(stdev(returns) / len(returns) ** 0.5, 3)}"
+        yield "Mean over seeds", [show(fmean(returns)), tag("small", error)]
+    if several:
+        yield "Frames on its line" if record.evolves else "Frames each", f"{record.member_frames:,}"
+
+
+def _summary(record: Record, directory: Path) -> Html:
+    figures = [tag("div", tag("dt", name), tag("dd", value)) for name, value in _figures(record)]
+    values = flatten(record.winner["values"])
+    configs = [
+        tag("li", tag("code", f"rlkit train --config {name}"), " ", use)
+        for name, use in CONFIGS.items()
+        if (directory / name).is_file()
+    ]
+    return tag(
+        "section",
+        tag("dl.figures", figures),
+        tag("p.chips", (chip(key, show(value)) for key, value in values.items())),
+        tag("ul.configs", configs) if configs else None,
+        id="summary",
+    )
+
+
+def _sections(record: Record) -> Iterator[Html]:
+    several = len(record.ids) > 1
+    owner = "the winner's" if record.finished else "the best member's"
+    stressed = f"member {record.best}" if several else "the agent"
+    stressed = f"{owner} line" if record.evolves else stressed
+    about = "The mean of the latest 20 training episodes, by the run's frames."
+    if record.evolves:
+        about += " A clone branches off its parent's curve."
+    yield _section("curves", "Training return", about, curves_chart(record, stressed))
+    if not record.points:
+        return
+    if record.generations:
+        about = "One lane per member. A clone takes over the lane of the member that it replaces."
+        yield _section("tree", "Family tree", about, family_tree(record, stressed))
+    if charts := list(value_charts(record)):
+        title = f"Settings along {owner} line" if record.evolves else f"Settings of {stressed}"
+        about = "Hyperparameters and architecture, by the run's frames."
+        if several and not _alike(record):
+            about += " Dots are the members' values, on the scale that was searched."
+        yield _section("line", title, about, join(tag("div.panels", charts), line_table(record)))
+    if record.generations:
+        about = f"Fitness with its standard error. The shaded row is on {owner} line."
+        yield _section("generations", "Generations", about, generation_tables(record))
+    elif several:
+        about = "The return is the mean of the latest 20 training episodes."
+        yield _section("standings", "Standings", about, standings_table(record))
+
+
+def _section(name: str, title: str, about: str, body: Any) -> Html:
+    return tag("section", tag("h2", title), tag("p.quiet", about), body, id=name)

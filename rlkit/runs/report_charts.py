@@ -1,0 +1,187 @@
+"""The report's charts: the members' curves, the family tree, and the values on the best line."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+from rlkit.population.ranges import is_number
+from rlkit.runs.report_data import Record
+from rlkit.runs.report_markup import Html, Key, compact, flatten, join, label, show, tag
+from rlkit.runs.report_plot import Plot, Scale, level_scale, padded_scale
+
+HUES = 10
+# A few hopeless members would otherwise squeeze all the rest against the top.
+SHARE_CUT_OFF = 0.02
+MOST_GENERATIONS_MARKED = 50
+MOST_LEVELS = 7
+
+Curve = list[tuple[float, float]]
+
+
+def curves_chart(record: Record, best_label: str) -> Html:
+    returns = sorted(r for p in record.points for r in p["returns"].values() if r is not None)
+    if not returns:
+        return tag("p.empty", "No training episode has ended yet.")
+    line = [(step.point["frames"], step.point["returns"][str(step.member)]) for step in record.line]
+    best = [(frames, value) for frames, value in line if value is not None]
+    low = min([returns[int(SHARE_CUT_OFF * len(returns))], *(value for _, value in best)])
+    plot = Plot(record.frames, padded_scale(low, returns[-1]), 320)
+    apart = len(record.ids) <= HUES
+    styles = {member: f"hue{i}" if apart else "crowd" for i, member in enumerate(record.ids)}
+    paths = [
+        tag(
+            f"path.member.{styles[member]}",
+            tag("title", f"Member {member}"),
+            d="".join(map(plot.through, lives)),
+        )
+        for member, lives in _lives(record).items()
+    ]
+    paths += [tag(f"path.{style}", d=plot.through(best)) for style in ("halo", "best")]
+    ends = [plot.dot("best", *point, 4, f"Return {show(point[1])}") for point in best[-1:]]
+    if apart:
+        # Without evolution, the best member's own curve lies wholly under the stressed one.
+        named = [member for member in record.ids if record.evolves or member != record.best]
+        keys = [(styles[member], f"member {member}") for member in named]
+    else:
+        keys = [("crowd", f"each of the {len(record.ids)} members")]
+    chart = plot.draw("Each member's recent training return by frames", paths, ends)
+    return join(chart, _legend([("best", best_label), *keys]))
+
+
+def _lives(record: Record) -> dict[int, list[Curve]]:
+    """Per member, a curve for each agent that held its place. A clone's starts on its parent's."""
+    lives: dict[int, list[Curve]] = {member: [[]] for member in record.ids}
+    era = 0
+    for point in record.points:
+        for generation in record.generations[era : record.era(point)]:
+            parents = {m["id"]: m["parent"] for m in generation["members"]}
+            starts = {child: lives[p][-1][-1:] for child, p in parents.items() if p is not None}
+            for child, start in starts.items():
+                lives[child].append(start)
+        era = record.era(point)
+        for member, value in point["returns"].items():
+            if value is not None:
+                lives[int(member)][-1].append((point["frames"], value))
+    return lives
+
+
+def family_tree(record: Record, best_label: str) -> Html:
+    """A lane per member, with those that lasted longest at the top."""
+    ends = dict.fromkeys(record.ids, record.frames)
+    for generation in record.generations:
+        ends |= {m["id"]: generation["frames"] for m in generation["members"] if m["dropped"]}
+    order = sorted(record.ids, key=lambda member: (-ends[member], member != record.best))
+    lane = {member: index for index, member in enumerate(order)}
+    pitch = 28 if len(order) <= 10 else 18 if len(order) <= 32 else 12
+    plot = Plot(record.frames, level_scale(list(map(str, order))), pitch * len(order))
+    born = dict.fromkeys(record.ids, 0.0)
+    lives, births, marks = [], [], []
+    best = "M" + plot.at(0, lane[record.ancestors[0]])
+    times = [*(generation["frames"] for generation in record.generations), record.frames]
+    for era, generation in enumerate(record.generations):
+        now = generation["frames"]
+        soon = now + min(0.75 * (times[era + 1] - now), 0.04 * record.frames)
+        for standing in generation["members"]:
+            member, parent, row = standing["id"], standing["parent"], lane[standing["id"]]
+            if parent is not None:
+                lives.append(plot.through([(born[member], row), (now, row)]))
+                born[member], middle = soon, (now + soon) / 2
+                start = plot.at(now, lane[parent])
+                bend = [plot.at(middle, lane[parent]), plot.at(middle, row), plot.at(soon, row)]
+                births.append(f"M{start}C{' '.join(bend)}")
+                if member == record.ancestors[era + 1]:
+                    best += f"L{start}C{' '.join(bend)}"
+            on_line = member == record.ancestors[era]
+            style = "dropped" if standing["dropped"] else "best" if on_line else "kept"
+            style = style if parent is None else "replaced"
+            if len(record.generations) <= MOST_GENERATIONS_MARKED or style == "dropped":
+                hint = (
+                    f"Member {member}: rank {standing['rank']}, fitness {show(standing['fitness'])}"
+                )
+                marks.append(plot.dot(style, now, row, 3.5 if pitch > 12 else 2.5, hint))
+    lives += [plot.through([(born[m], lane[m]), (ends[m], lane[m])]) for m in order]
+    best += "L" + plot.at(record.frames, lane[record.best])
+    drawn = {"life": "".join(lives), "birth": "".join(births), "best": best}
+    paths = [tag(f"path.{style}", d=d) for style, d in drawn.items()]
+    keys = [("best", best_label), ("birth", "cloning")]
+    keys += [(f"dot.{fate}", fate) for fate in ("kept", "replaced", "dropped")]
+    return join(plot.draw("The family tree", paths, marks, grid=False), _legend(keys))
+
+
+def _legend(keys: list[tuple[str, str]]) -> Html:
+    return tag("ul.legend", (tag("li", tag(f"i.{style}"), text) for style, text in keys))
+
+
+def value_charts(record: Record) -> Iterator[Html]:
+    """One chart for each value that was searched or that changed along the best line."""
+    line = [(step.point["frames"], flatten(step.values)) for step in record.line]
+    ranges = {(each["name"], each["field"]): each for each in record.ranges}
+    others: dict[Key, list[tuple[int, Any]]] = defaultdict(list)
+    stride = math.ceil(len(record.generations) / MOST_GENERATIONS_MARKED) or 1
+    crowds: list[Any] = record.generations[::stride]
+    for crowd in crowds or [{"frames": record.frames, "members": record.members}]:
+        for member in crowd["members"]:
+            for key, value in flatten(member["values"]).items():
+                others[key].append((crowd["frames"], value))
+    for key in dict.fromkeys(key for _, values in line for key in values):
+        own = [(frames, values.get(key)) for frames, values in line]
+        distinct = any(value != own[0][1] for _, value in own + others[key])
+        if distinct or (key in ranges and record.evolves):
+            yield _value_chart(record, label(key), own, others[key], ranges.get(key, {}))
+    scales = [(p["frames"], p["lr_scale"]) for p in record.points if p["lr_scale"] is not None]
+    if any(scale != 1 for _, scale in scales):
+        plot = Plot(record.frames, _value_scale([0, 1, *(s for _, s in scales)], {}), 96)
+        path = tag("path.best", d=plot.through(scales))
+        name = "factor on the learning rate"
+        yield _figure(name, show(scales[-1][1], 2), plot.draw(name, path))
+
+
+def _value_chart(
+    record: Record,
+    name: str,
+    own: list[tuple[int, Any]],
+    others: list[tuple[int, Any]],
+    bounds: dict[str, Any],
+) -> Html:
+    last, values = show(own[-1][1]), [value for _, value in own + others]
+    if all(map(is_number, values)):
+        plot = Plot(record.frames, _value_scale(values, bounds), 96)
+    else:
+        names = sorted(set(map(show, values)))
+        if len(names) > MOST_LEVELS:
+            names = sorted({show(value) for _, value in own})
+        own = [(frames, names.index(show(value))) for frames, value in own]
+        others = [(frames, names.index(show(v))) for frames, v in others if show(v) in names]
+        plot = Plot(record.frames, level_scale(names), max(96, 14 * len(names)))
+    steps = [(0, own[0][1])]
+    for (frames, before), (_, value) in pairwise(own):
+        if value != before:
+            steps += [(frames, before), (frames, value)]
+    dots = "".join(dict.fromkeys(plot.through([point]) for point in others))
+    path = plot.through([*steps, (record.frames, own[-1][1])])
+    paths = [tag("path.others", d=dots), tag("path.best", d=path)]
+    return _figure(name, last, plot.draw(f"{name} along the best line", paths))
+
+
+def _value_scale(values: list[float], bounds: dict[str, Any]) -> Scale:
+    """The searched range, or more if a value has left it."""
+    values = values + [bounds[end] for end in ("low", "high") if end in bounds]
+    low, high = min(values), max(values)
+    if low == high:
+        return Scale(low - (abs(low) or 1), high + (abs(high) or 1), [(low, compact(low))])
+    log = low > 0 and bounds.get("log", high > 30 * low)
+    middle = float(f"{math.sqrt(low * high):.1g}") if log else (low + high) / 2
+    if all(isinstance(value, int) for value in values) and high > low + 1:
+        middle = round(middle)
+    margin = (high / low) ** 0.08 if log else (high - low) * 0.08
+    ends = (low / margin, high * margin) if log else (low - margin, high + margin)
+    ticks = [low, high]
+    if 0.3 < Scale(low, high, [], log).share(middle) < 0.7:
+        ticks.append(middle)
+    return Scale(*ends, [(tick, compact(tick)) for tick in ticks], log)
+
+
+def _figure(name: str, last: str, chart: Html) -> Html:
+    return tag("figure", tag("figcaption", tag("b", name), tag("span", last)), chart)
