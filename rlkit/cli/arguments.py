@@ -1,0 +1,113 @@
+"""The commands and their own options. A recipe's settings are in `settings`, which needs torch."""
+
+import argparse
+import re
+from pathlib import Path
+from typing import Any, NoReturn
+
+from rlkit import __version__
+from rlkit.errors import UsageError, suggest
+
+DESCRIPTION = "Train reinforcement-learning agents, alone or as a population that evolves."
+EXAMPLES = """\
+examples:
+  rlkit train ppo --env CartPole-v1 --frames 200k --population 8 --out runs/first
+  rlkit eval runs/first --episodes 20
+  rlkit train ppo --help
+
+Add --traceback to any command to see where a failure came from.
+Exit status: 0 done, 2 bad input, 1 any other failure."""
+
+TRAIN_OPTIONS = {
+    "--config FILE": "A TOML file of settings; flags win over it",
+    "--out DIR": "The run directory (default: a new one under runs/)",
+    "--json": "Print the result as one JSON object",
+    "--quiet": "Show no progress bar",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def parse_arguments(words: list[str]) -> argparse.Namespace | None:
+    """The command and its options; None if help or the version has been printed instead."""
+    parser, commands = _build_parsers()
+    if not words or words == ["help"]:
+        parser.print_help()
+        return None
+    name = words[0]
+    if name == "train":
+        return argparse.Namespace(command=name, words=words[1:])
+    if name not in commands and not name.startswith("-"):
+        raise UsageError(f"Unknown command {name!r}. {suggest(name, commands)}")
+    try:
+        arguments, unknown = parser.parse_known_args(words)
+    except SystemExit:
+        return None
+    if unknown:
+        chosen = commands.get(arguments.command, parser)
+        if not unknown[0].startswith("-"):
+            chosen.error(f"unexpected argument {unknown[0]!r}")
+        flags = [*re.findall(r"--[\w-]+", chosen.format_usage()), "--help"]
+        raise UsageError(
+            f"Unknown option {unknown[0]!r}. {suggest(unknown[0], flags)}"
+        )
+    if arguments.command is None:
+        parser.error("name a command")
+    return arguments
+
+
+def _build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
+    parser = _Parser(
+        prog="rlkit",
+        description=DESCRIPTION,
+        epilog=EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"rlkit {__version__}")
+    subparsers = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
+    subparsers.add_parser("train", help="Train a recipe, and print the winner")
+
+    def on_a_run(name: str, summary: str) -> _Parser:
+        command = subparsers.add_parser(name, help=summary, description=f"{summary}.")
+        command.add_argument("directory", type=_path, metavar="DIR", help="The run directory")
+        return command
+
+    resume = on_a_run("resume", "Go on with a run from its last checkpoint")
+    resume.add_argument("--frames", metavar="N", help="Raise the run's budget to this total")
+    for flag in "--json", "--quiet":
+        resume.add_argument(flag, action="store_true", help=TRAIN_OPTIONS[flag])
+
+    evaluate = on_a_run("eval", "Play episodes with a run's best policy")
+    evaluate.add_argument("--episodes", metavar="N", help="Default: 10, or 1 with --video")
+    evaluate.add_argument(
+        "--seed", metavar="S", default="0", help="Episode i has the seed S + i (default: 0)"
+    )
+    evaluate.add_argument("--env", metavar="ID", help="Play in this env, not in the run's own")
+    evaluate.add_argument("--json", action="store_true", help=TRAIN_OPTIONS["--json"])
+    evaluate.add_argument(
+        "--video",
+        nargs="?",
+        const=True,
+        type=_path,
+        metavar="PATH",
+        help="Record the episodes as an mp4 (default: DIR/video.mp4)",
+    )
+
+    on_a_run("report", "Write DIR/report.html, and a population's winning settings")
+
+    export = on_a_run("export", "Write a run's best policy for use without rlkit")
+    export.add_argument(
+        "--format", choices=("torch", "onnx"), help="Write only this one (default: both)"
+    )
+    export.add_argument("--out", type=_path, metavar="FOLDER", help="Where to (default: DIR)")
+    return parser, subparsers.choices
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()

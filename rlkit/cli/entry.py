@@ -1,0 +1,49 @@
+"""Runs one command, and turns whatever happens into a message and an exit status."""
+
+import importlib
+import sys
+import traceback
+from collections.abc import Sequence
+
+from rlkit.cli.arguments import parse_arguments
+from rlkit.cli.console import tidy_messages
+from rlkit.cli.imports import user_imports
+from rlkit.errors import RlkitError, UsageError
+
+DONE, FAILED, BAD_INPUT = 0, 1, 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """The `rlkit` command. Returns its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    debugging = "--traceback" in words
+    try:
+        arguments = parse_arguments([word for word in words if word != "--traceback"])
+        if arguments is None:
+            return DONE
+        with user_imports(getattr(arguments, "directory", None)), tidy_messages(debugging):
+            # Only now, because the commands import torch and `--help` must not wait for that.
+            importlib.import_module(f"rlkit.cli.{arguments.command}").run(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        print("rlkit: interrupted.", file=sys.stderr)
+        return FAILED
+    except Exception as error:
+        if debugging:
+            traceback.print_exc()
+        print(f"rlkit: {_describe(error, debugging)}", file=sys.stderr)
+        return BAD_INPUT if isinstance(error, UsageError) else FAILED
+    return DONE
+
+
+class Stopped(RlkitError):
+    """The run was saved and ended early, because it was asked to."""
+
+
+def _describe(error: Exception, debugging: bool) -> str:
+    if isinstance(error, Stopped):
+        return str(error)
+    if isinstance(error, RlkitError | OSError):
+        return f"error: {error}"
+    advice = "" if debugging else " (Add --traceback to see where.)"
+    return f"error: {type(error).__name__}: {error}{advice}"

@@ -1,0 +1,125 @@
+"""What `train` and `resume` print at the end: the policies' returns on fresh episodes."""
+
+import json
+import shlex
+import statistics
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from rlkit.cli.console import log, stdout_reserved
+from rlkit.cli.entry import Stopped
+from rlkit.cli.returns import describe_returns, mean_interval, summarize
+from rlkit.collectors import Evaluator
+from rlkit.envs.pool import SEED_LIMIT
+from rlkit.population import Member, Spec
+from rlkit.recipes import RecipeConfig
+from rlkit.recipes.config_file import config_from_data
+from rlkit.runs.manifest import MANIFEST, read_manifest
+from rlkit.trainers import Trainer
+
+
+def command_for(action: str, directory: Path) -> str:
+    """A command on the run that can be pasted into a shell."""
+    path = f"./{directory}" if str(directory).startswith("-") else str(directory)
+    return shlex.join(["rlkit", action, path])
+
+
+def train_and_print(train: Callable[[], Trainer], directory: Path, as_json: bool) -> None:
+    go_on = f"To go on, run:\n  {command_for('resume', directory)}"
+    try:
+        with stdout_reserved(), closing(train()) as trainer:
+            if trainer.finished_frames < trainer.total_frames:
+                raise Stopped(
+                    f"Stopped by {trainer.stop_reason}, and saved at frame "
+                    f"{trainer.collected_frames:,} of {trainer.total_frames:,}. {go_on}"
+                )
+            manifest = read_manifest(directory)
+            config = config_from_data(manifest["recipe"], manifest["config"])
+            measure = _measure_seeds if config.seeds > 1 else _measure_winner
+            result = measure(trainer, config.eval_episodes)
+    except KeyboardInterrupt:
+        if not (directory / MANIFEST).exists():
+            raise
+        raise Stopped(f"Interrupted. The last checkpoint stands. {go_on}") from None
+    result = {"recipe": config.name, "env": config.env, **result}
+    result |= {"frames": trainer.collected_frames, "directory": str(directory)}
+    print(json.dumps(result) if as_json else _describe(result, config, directory))
+
+
+def _play(trainer: Trainer, episodes: int, members: list[Member]) -> dict[int, list[float]]:
+    # A stream of its own, so that these are not the episodes that the winner was chosen on.
+    seed = int(trainer.population.new_rng("closing evaluation").integers(SEED_LIMIT))
+    evaluator = Evaluator(trainer.collector.policy, envs_per_member=min(episodes, 5))
+    try:
+        returns = evaluator(episodes, seed=seed, members=[member.index for member in members])
+    finally:
+        evaluator.close()
+    return {member.id: returns[member.index].tolist() for member in members}
+
+
+def _measure_winner(trainer: Trainer, episodes: int) -> dict[str, Any]:
+    winner = trainer.population.best()
+    returns = _play(trainer, episodes, [winner])[winner.id]
+    return {"member": winner.id, **summarize(returns), **_settings_of(winner)}
+
+
+def _measure_seeds(trainer: Trainer, episodes: int) -> dict[str, Any]:
+    population = trainer.population
+    finite = population.finite()
+    healthy = [member for member in population if finite[member.index]]
+    means = {id_: statistics.fmean(own) for id_, own in _play(trainer, episodes, healthy).items()}
+    if lost := len(population) - len(healthy):
+        log.warning(f"{lost} of {len(population)} agents diverged, and the mean leaves them out.")
+    values = list(means.values())
+    return {
+        "mean_return": statistics.fmean(values),
+        "interval": mean_interval(values) if len(values) > 1 else None,
+        "agent_returns": [means.get(member.id) for member in population],
+        "episodes": episodes,
+        **_settings_of(healthy[0]),
+    }
+
+
+def _settings_of(member: Member) -> dict[str, Any]:
+    values = member.values
+    specs = {name: value for name, value in values.items() if isinstance(value, Spec)}
+    return {
+        "hyperparameters": {name: value for name, value in values.items() if name not in specs},
+        "architecture": {name: spec.to_json() for name, spec in specs.items()},
+        "parameters": member.parameter_count,
+    }
+
+
+def _describe(result: dict[str, Any], config: RecipeConfig, directory: Path) -> str:
+    rows = [("Trained", f"{config.name} on {config.env} for {result['frames']:,} frames")]
+    if config.seeds > 1:
+        rows += _seed_rows(result)
+    else:
+        if config.population > 1:
+            rows.append(("Winner", f"member {result['member']} of {config.population}"))
+        rows.append(("Return", describe_returns(result)))
+    settings = [
+        f"{name} = {value:.4g}" if isinstance(value, float) else f"{name} = {value}"
+        for name, value in result["hyperparameters"].items()
+    ]
+    rows += [("" if i else "Hyperparameters", setting) for i, setting in enumerate(settings)]
+    specs = "; ".join(str(Spec.from_json(spec)) for spec in result["architecture"].values())
+    rows.append(("Architecture", f"{specs} ({result['parameters']:,} parameters in the policy)"))
+    rows += [("Run directory", str(directory)), ("Next", command_for("report", directory))]
+    return "\n".join(f"{label + ':' if label else '':17}{text}" for label, text in rows)
+
+
+def _seed_rows(result: dict[str, Any]) -> list[tuple[str, str]]:
+    episodes = f"{result['episodes']} episode{'s' * (result['episodes'] > 1)}"
+    rows = [
+        (f"Agent {number}", "diverged" if mean is None else f"{mean:.2f} over {episodes}")
+        for number, mean in enumerate(result["agent_returns"])
+    ]
+    text = f"{result['mean_return']:.2f}"
+    if result["interval"] is not None:
+        low, high = result["interval"]
+        agents = sum(mean is not None for mean in result["agent_returns"])
+        text += f" (95% interval {low:.2f} to {high:.2f}, Student's t over {agents} agents)"
+    return [*rows, ("Mean return", text)]

@@ -1,0 +1,126 @@
+"""The flags of `rlkit train`, which come from the recipes' settings."""
+
+import re
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rlkit.errors import UsageError
+from rlkit.population.ranges import Limits
+from rlkit.recipes import RECIPES, RecipeConfig
+from rlkit.recipes.config_file import (
+    blaming,
+    parse_setting,
+    read_config_file,
+    recipe_named,
+    suggest_setting,
+)
+from rlkit.recipes.parsing import match_name, parse_number, parse_truth
+
+
+@dataclass
+class TrainArguments:
+    recipe: str | None = None
+    config: Path | None = None
+    out: Path | None = None
+    json: bool = False
+    quiet: bool = False
+    help: bool = False
+    flags: list[tuple[str, str | None]] = field(default_factory=list)
+
+
+def split_words(words: list[str]) -> TrainArguments:
+    """Not argparse's job: the recipe decides the flags, and `-2..0` is a value, not an option."""
+    arguments, rest = TrainArguments(), list(words)
+    while rest:
+        word = rest.pop(0)
+        if not word.startswith("-"):
+            if arguments.recipe is not None:
+                raise UsageError(
+                    f"Unexpected argument {word!r} after the recipe {arguments.recipe!r}. "
+                    "Write settings as --name VALUE, and quote a value that has spaces."
+                )
+            arguments.recipe = word
+            continue
+        flag, equals, attached = ("--help" if word == "-h" else word).partition("=")
+        value = attached if equals else None
+        if switch := match_name(flag, ("json", "quiet", "help")):
+            setattr(arguments, switch, value is None or parse_truth(flag, value))
+            continue
+        if value is None and rest and _is_value(flag, rest[0]):
+            value = rest.pop(0)
+        if option := match_name(flag, ("config", "out")):
+            if not value:
+                raise UsageError(f"{flag} needs a path.")
+            setattr(arguments, option, Path(value).expanduser())
+        else:
+            arguments.flags.append((flag, value))
+    return arguments
+
+
+def _is_value(flag: str, word: str) -> bool:
+    if word.startswith("--") or word == "-h":
+        return False
+    switches = [
+        prefix + name
+        for recipe in RECIPES.values()
+        for name, setting in recipe.settings().items()
+        for prefix in ("", "no")
+        if setting.kind is bool
+    ]
+    return not (match_name(flag, switches) and match_name(word, RECIPES))
+
+
+def gather_settings(arguments: TrainArguments) -> tuple[type[RecipeConfig], dict[str, Any]]:
+    """The recipe, and the settings that the file and the flags give it."""
+    if arguments.config is not None:
+        recipe, from_file = read_config_file(arguments.config, arguments.recipe)
+    elif arguments.recipe is None:
+        raise UsageError(f"Name a recipe ({', '.join(RECIPES)}), or a --config file that does.")
+    elif arguments.recipe.lower().endswith(".toml"):
+        raise UsageError(f"Pass a config file as --config {arguments.recipe}.")
+    else:
+        recipe, from_file = recipe_named(arguments.recipe), {}
+    from_flags = dict(_parse_flag(recipe, flag, value) for flag, value in arguments.flags)
+    # The two exclude each other, so for the flag to win, the file's other one has to go.
+    for chosen, other in ("seeds", "population"), ("population", "seeds"):
+        if from_flags.get(chosen, 1) > 1:
+            from_file.pop(other, None)
+    return recipe, from_file | from_flags
+
+
+def _parse_flag(recipe: type[RecipeConfig], flag: str, text: str | None) -> tuple[str, Any]:
+    settings = recipe.settings()
+    name = match_name(flag, settings)
+    if name is None:
+        name = match_name(re.sub(r"^--no", "", flag, flags=re.IGNORECASE), settings)
+        if name is None or settings[name].kind is not bool:
+            nearest = suggest_setting(recipe, flag, [*settings, "config", "out", "json"], True)
+            raise UsageError(f"Unknown option {flag!r}. {nearest}")
+        if text is not None:
+            raise UsageError(f"{flag} takes no value, but it is followed by {text!r}.")
+        return name, False
+    kind = settings[name].kind
+    if kind is tuple:
+        raise UsageError(f"{name} can only be set in a --config file.")
+    if text is None and kind is not bool:
+        raise UsageError(f"{flag} needs a value.")
+    with blaming(flag):
+        return name, parse_setting(recipe, name, True if text is None else _from_text(text))
+
+
+def _from_text(text: str) -> Any:
+    if not text.lstrip().startswith("{"):
+        return text
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{text!r} is no TOML table such as {{low = 1, high = 3}}.") from error
+
+
+def whole_number(flag: str, text: str, limits: Limits) -> int:
+    """The value of another command's flag, typed as freely as a setting."""
+    number = parse_number(flag, text, whole=True)
+    limits.check(flag, number)
+    return number

@@ -1,0 +1,53 @@
+"""`rlkit train`."""
+
+import re
+import secrets
+import time
+from argparse import Namespace
+from functools import partial
+from pathlib import Path
+
+from rlkit.cli.console import log
+from rlkit.cli.results import train_and_print
+from rlkit.cli.settings import gather_settings, split_words
+from rlkit.cli.train_help import train_help
+from rlkit.population import Range
+from rlkit.recipes import RecipeConfig, running
+from rlkit.recipes.config_file import defaults_of, read_config_file, recipe_named
+
+
+def run(namespace: Namespace) -> None:
+    arguments = split_words(namespace.words)
+    if arguments.help:
+        if arguments.recipe is None and arguments.config is not None:
+            arguments.recipe = read_config_file(arguments.config)[0].name
+        print(train_help(None if arguments.recipe is None else recipe_named(arguments.recipe)))
+        return
+    recipe, values = gather_settings(arguments)
+    config = recipe(**values)
+    _warn_of_unsearched_ranges(config)
+    directory = arguments.out or new_directory(config)
+    train = partial(running.train, config, directory, progress=not arguments.quiet)
+    train_and_print(train, directory, arguments.json)
+
+
+def new_directory(config: RecipeConfig) -> Path:
+    """Sorts by time. The random end keeps apart the jobs of a sweep, which start together."""
+    env = re.sub(r"\W+", "-", config.env.rpartition(":")[2])[:60]
+    started = time.strftime("%Y%m%d-%H%M%S")
+    return Path("runs", f"{config.name}-{env}-{started}-{secrets.token_hex(3)}")
+
+
+def _warn_of_unsearched_ranges(config: RecipeConfig) -> None:
+    if config.members > 1:
+        return
+    taken = [
+        f"{name} = {'one random draw' if value.default is None else value.default}"
+        for name, usual in defaults_of(type(config)).items()
+        if isinstance(value := getattr(config, name), Range) and value != usual
+    ]
+    if taken:
+        log.warning(
+            f"One agent cannot search a range, so it takes {', '.join(taken)}. "
+            "Set --population to search."
+        )
