@@ -3,13 +3,23 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
-from rlkit.data.batches import MASK, WEIGHT, Fields, gather, to_fields, unstack, weights_from_mask
+from rlkit.data.batches import (
+    MASK,
+    Fields,
+    check_members,
+    gather,
+    mask_out,
+    member_sizes,
+    to_fields,
+    unstack,
+)
 from rlkit.errors import UsageError
 from rlkit.memory import require_memory
 from rlkit.population import Population, Row, RowHolder, RowStreams
@@ -74,15 +84,15 @@ class ReplayBuffer(RowHolder):
     def extend(self, batch: TensorDictBase) -> None:
         """Store a `[member, ...]` batch, less filler steps and anything not finite."""
         rings, lead = len(self._sizes), batch.ndim
+        if not self.shared:
+            check_members(batch, self.population.size)
         fields = {
             path: value.reshape(rings, -1, *value.shape[lead:])
             for path, value in to_fields(batch).items()
         }
         usable = _usable(fields, fields.pop(MASK, None))
         self._allocate(fields)
-        if fields.keys() != self._fields.keys():
-            differing = sorted(fields.keys() ^ self._fields.keys())
-            raise UsageError(f"Every batch in a ReplayBuffer needs the same entries: {differing}.")
+        self._check_alike(fields)
         if usable is None and len(set(self._cursors)) == 1:
             self._write(slice(None), fields)
             return
@@ -102,6 +112,19 @@ class ReplayBuffer(RowHolder):
             path: value.new_empty((rings, self.capacity, *value.shape[2:]), device=device)
             for path, value in like.items()
         }
+        for store in self._fields.values():
+            store[:, 0] = 0  # What a member samples while its ring is empty.
+
+    def _check_alike(self, fields: Fields) -> None:
+        given, held = (
+            {(".".join(path), tuple(value.shape[2:])) for path, value in each.items()}
+            for each in (fields, self._fields)
+        )
+        if given != held:
+            raise UsageError(
+                "Every batch in a ReplayBuffer needs the same entries, of the same shapes, but "
+                f"these differ: {sorted(given ^ held)}."
+            )
 
     def _write(self, rings: slice, fields: Fields) -> None:
         count = min(next(iter(fields.values())).shape[1], self.capacity)
@@ -120,43 +143,50 @@ class ReplayBuffer(RowHolder):
         """A `[member, batch]` sample. Unequal sizes, one per member, are padded with weight 0."""
         return next(self.samples(batch_size, 1))
 
-    def samples(self, batch_size: int | Sequence[int], count: int) -> Iterator[TensorDict]:
-        """`count` samples, which costs far less than as many calls of `sample`."""
+    def samples(
+        self, batch_size: int | Sequence[int], count: int | Sequence[int]
+    ) -> Iterator[TensorDict]:
+        """`count` samples, which costs far less than as many calls of `sample`.
+
+        With a count per member, a row is a placeholder once that member's count has run out.
+        """
         if not any(self._sizes):
             raise UsageError("The replay buffer is empty: extend it before sampling.")
         members, device = self.population.size, self.population.device
-        sizes = np.broadcast_to(batch_size, members)
+        sizes = member_sizes(batch_size, members)
         width = int(sizes.max())
         each = members * width * self.nbytes // (len(self._sizes) * self.capacity)
         chunk = max(CHUNK_BYTES // each, 1)
-        for done in range(0, count, chunk):
-            index = torch.from_numpy(self._draw(sizes, min(chunk, count - done))).to(device)
+        counts = np.broadcast_to(count, members)
+        for done in range(0, counts.max(), chunk):
+            index = torch.from_numpy(self._draw(sizes, (counts - done).clip(0, chunk))).to(device)
             fields = gather(self._fields, index)
             if sizes.min() < width:
                 mask = torch.from_numpy(np.arange(width) < sizes[:, None]).to(device)
-                fields[WEIGHT,] = weights_from_mask(mask).expand(index.shape)
+                mask_out(fields, mask.expand(index.shape))
             yield from unstack(fields, (members, width))
 
-    def _draw(self, sizes: np.ndarray, count: int) -> np.ndarray:
-        index = np.zeros((count, len(sizes), sizes.max()), np.int64)
+    def _draw(self, sizes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        index = np.zeros((counts.max(), len(sizes), sizes.max()), np.int64)
         for member, generator in enumerate(self._streams.generators):
-            ring = 0 if self.shared else member
-            drawn = generator.random((count, sizes[member])) * self._sizes[ring]
-            index[:, member, : sizes[member]] = drawn
+            ring, count, size = 0 if self.shared else member, counts[member], sizes[member]
+            index[:count, member, :size] = generator.random((count, size)) * self._sizes[ring]
             index[:, member] += ring * self.capacity
         return index
 
     def _read_ring(self, ring: int) -> Row:
         size = self._sizes[ring]
-        entries = {".".join(path): value[ring, :size] for path, value in self._fields.items()}
+        entries = {_to_name(path): value[ring, :size] for path, value in self._fields.items()}
         return {"cursor": self._cursors[ring], "size": size, "entries": entries}
 
     def _write_ring(self, ring: int, row: Mapping[str, Any]) -> None:
         size = row["size"]
         if size > self.capacity:
             raise UsageError(f"{size:,} saved transitions exceed the capacity, {self.capacity:,}.")
-        fields = {tuple(key.split(".")): value[None] for key, value in row["entries"].items()}
-        self._allocate(fields)
+        fields = {_to_path(name): value[None] for name, value in row["entries"].items()}
+        if fields:
+            self._allocate(fields)
+            self._check_alike(fields)
         for path, value in fields.items():
             self._fields[path][ring, :size] = value[0]
         self._sizes[ring] = size
@@ -183,6 +213,14 @@ class ReplayBuffer(RowHolder):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if self.shared:
             self._write_ring(0, state)
+
+
+def _to_name(path: tuple[str, ...]) -> str:
+    return ".".join(key.replace("%", "%25").replace(".", "%2E") for key in path)
+
+
+def _to_path(name: str) -> tuple[str, ...]:
+    return tuple(map(unquote, name.split(".")))
 
 
 def _usable(fields: Fields, mask: Tensor | None) -> Tensor | None:

@@ -6,7 +6,17 @@ import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
 
-from rlkit.data.batches import MASK, WEIGHT, Fields, gather, to_fields, unstack, weights_from_mask
+from rlkit.data.batches import (
+    MASK,
+    Fields,
+    check_members,
+    gather,
+    mask_out,
+    member_sizes,
+    to_fields,
+    unstack,
+)
+from rlkit.errors import UsageError
 from rlkit.population import Population, RowStreams
 
 
@@ -24,38 +34,34 @@ class RolloutBuffer:
         return self._length
 
     def fill(self, batch: TensorDictBase) -> None:
-        members, lead = batch.shape[0], batch.ndim
+        members, lead = self.population.size, batch.ndim
+        check_members(batch, members)
         self._length = batch.numel() // members
         self._fields = {
             path: value.reshape(members, self._length, *value.shape[lead:])
             for path, value in to_fields(batch).items()
         }
 
-    def _even_sizes(self, batch_size: int | Sequence[int]) -> np.ndarray:
-        # Equal parts, so that no update rests on a last few samples.
-        counts = _ceil_divide(self._length, np.broadcast_to(batch_size, self.population.size))
-        return _ceil_divide(self._length, counts)
-
     def counts(self, batch_size: int | Sequence[int]) -> np.ndarray:
         """The minibatches in one epoch, per member."""
-        return _ceil_divide(self._length, self._even_sizes(batch_size))
+        return -(-self._length // member_sizes(batch_size, self.population.size))
 
     def epoch(self, batch_size: int | Sequence[int]) -> Iterator[TensorDict]:
         """Every step once, in `[member, batch]` parts. Padding and filler steps get weight 0."""
-        sizes, length, device = self._even_sizes(batch_size), self._length, self.population.device
-        steps = np.arange(self.counts(batch_size).max())[:, None, None]
-        slots = np.arange(sizes.max())
-        place = steps * sizes[:, None] + slots
-        real = (slots < sizes[:, None]) & (place < length)
-        orders = np.stack([rng.permutation(length) for rng in self._streams.generators])
-        members = np.arange(len(sizes))[:, None]
+        if not self._length:
+            raise UsageError("The rollout buffer is empty: fill it first.")
+        counts, length = self.counts(batch_size)[:, None], self._length
+        steps = np.arange(counts.max())[:, None, None]
+        # Dealt like cards: parts differ by one at most, so no update rests on a last few samples.
+        place = steps + counts * np.arange(-(-length // counts.min()))
+        real = (steps < counts) & (place < length)
+        orders, active = np.tile(np.arange(length), (len(sizes), 1)), self.population.active
+        for member, generator in enumerate(self._streams.generators):
+            if active is None or active[member]:
+                generator.shuffle(orders[member])
+        members, device = np.arange(len(counts))[:, None], self.population.device
         index = orders[members, place % length] + members * length
         fields = gather(self._fields, torch.from_numpy(index).to(device))
         if MASK in fields or not real.all():
-            mask = torch.from_numpy(real).to(device) & fields.pop(MASK, True)
-            fields[WEIGHT,] = weights_from_mask(mask)
+            mask_out(fields, torch.from_numpy(real).to(device) & fields.pop(MASK, True))
         return unstack(fields, index.shape[1:])
-
-
-def _ceil_divide(total: int, parts: np.ndarray) -> np.ndarray:
-    return -(-total // parts)
