@@ -10,6 +10,7 @@ from rlkit.collectors.acting import choose, take
 from rlkit.envs import PopulationEnv
 from rlkit.envs.env import open_pool
 from rlkit.envs.pool import SEED_LIMIT, Pool
+from rlkit.envs.spaces import flat_size
 from rlkit.errors import UsageError
 from rlkit.modules import Policy
 from rlkit.population.ranges import COUNT
@@ -41,7 +42,12 @@ class Evaluator:
         self.policy = policy
         self.env = env or policy.env
         for space in "observation_space", "action_space":
-            if getattr(self.env, space).shape != getattr(policy.env, space).shape:
+            own, other = getattr(self.env, space), getattr(policy.env, space)
+            if (type(own), own.shape, flat_size(own)) != (
+                type(other),
+                other.shape,
+                flat_size(other),
+            ):
                 raise UsageError(f"{self.env.name} and {policy.env.name} differ in {space}.")
         self.frames = 0
         self._envs = envs_per_member
@@ -65,7 +71,7 @@ class Evaluator:
         size = self.policy.population.size
         if self._pool is None or self._pool.size != size * self._envs:
             self.close()
-            self._pool = open_pool(self.env.source, size * self._envs)
+            self._pool = open_pool(self.env.source.unvectorized(), size * self._envs)
         wanted = np.zeros((size, -(-episodes // self._envs) * self._envs), bool)
         wanted[slice(None) if members is None else list(members), :episodes] = True
         returns = np.full(wanted.shape, np.nan)

@@ -6,11 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Discrete
 
 from rlkit.envs.spaces import observation_dtype
 from rlkit.errors import EnvError
 
 SEED_LIMIT = 2**31
+
+
+def all_finite(array: np.ndarray) -> bool:
+    # On a few values, counting takes a third of the time of `all`.
+    return bool(np.count_nonzero(np.isfinite(array)) == array.size)
 
 
 class Step(NamedTuple):
@@ -40,6 +46,10 @@ class Pool(ABC):
         self.steps = 0
         self._shape = observation_space.shape or ()
         self._dtype = observation_dtype(observation_space)
+        self._states = None
+        if isinstance(observation_space, Discrete):
+            first = int(observation_space.start)
+            self._states = range(first, first + int(observation_space.n))
 
     @abstractmethod
     def reset(self, seeds: Sequence[int]) -> None:
@@ -71,6 +81,10 @@ class Pool(ABC):
         return self._failure(f"{call}() raised {type(error).__name__}: {error}", lane)
 
     def _observations(self, values: Any, lanes: Sequence[int] | None = None) -> np.ndarray:
+        if self._states is not None:
+            for lane, value in zip(lanes or range(len(values)), values, strict=True):
+                if np.size(value) == 1 and np.asarray(value).item() not in self._states:
+                    raise self._failure(f"its observation, {value}, is outside its space", lane)
         return self._checked("observation", values, self._shape, self._dtype, lanes)
 
     def _result(self, observation: Any, reward: Any, terminated: Any, truncated: Any) -> Step:
@@ -92,7 +106,7 @@ class Pool(ABC):
         """`values` as a new array with one finite entry of `shape` per lane."""
         try:
             array = np.array(values, dtype)
-            if array.shape[1:] == shape and (dtype is np.bool_ or np.isfinite(array).all()):
+            if array.shape[1:] == shape and (dtype is np.bool_ or all_finite(array)):
                 return array
         except (TypeError, ValueError):
             pass

@@ -37,7 +37,7 @@ class SerialPool(Pool):
         self._actions.append(actions.copy())
         results: list[Any] = []
         try:
-            each = zip(self._envs, _unstack(actions), strict=True)
+            each = zip(self._envs, actions, strict=True)
             if live is None:
                 for env, action in each:
                     results.append(env.step(action))
@@ -53,7 +53,8 @@ class SerialPool(Pool):
             raise self._failure(f"step() must return {wanted}") from None
         step = self._result(observations, rewards, terminations, truncations)
         self.observation = step.observation
-        if ended := (step.terminated | step.truncated).nonzero()[0].tolist():
+        if any(terminations) or any(truncations):
+            ended = (step.terminated | step.truncated).nonzero()[0].tolist()
             self.observation = step.observation.copy()
             self.observation[ended] = self._observations([self._next(i) for i in ended], ended)
             for _ in range(len(self._actions) - (self.steps - min(self._episode_starts))):
@@ -118,15 +119,10 @@ class SerialPool(Pool):
         observation = self._begin(lane)
         for actions in islice(self._actions, first, None):
             try:
-                action = _unstack(actions[lane : lane + 1].copy())[0]
+                action = actions[lane].copy()
                 observation, _, terminated, truncated, _ = self._envs[lane].step(action)
             except Exception as error:
                 raise self._raised("step", error, lane) from error
             if terminated or truncated:
                 return False
         return np.array_equal(self._observations([observation], [lane])[0], self.observation[lane])
-
-
-def _unstack(actions: np.ndarray) -> Any:
-    # Envs check and compare Python ints faster than NumPy's.
-    return actions.tolist() if actions.dtype.kind == "i" else actions

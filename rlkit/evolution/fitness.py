@@ -99,10 +99,12 @@ class MemberFitness(Fitness):
             if value is None:
                 return []
             value = value.tolist() if hasattr(value, "tolist") else value
-            return np.array(value, float).ravel().tolist()
+            samples = np.array(value, float).ravel()
         except Exception as error:
             log.warning(
                 f"The fitness function failed on member {member.id} with {type(error).__name__}: "
                 f"{error}. That member is left as it is in this generation."
             )
             return []
+        # A function of `member.score` gives NaN until an episode has ended, which is no failure.
+        return [] if np.isnan(member.score) and np.isnan(samples).any() else samples.tolist()

@@ -56,10 +56,12 @@ class Evolution:
         fitness = fitness or TrainingReturns()
         self.fitness = fitness if isinstance(fitness, Fitness) else MemberFitness(fitness)
         self.selection, self.narrowing = selection, narrowing
-        self.mutations = [mutation] if callable(mutation) else list(mutation or ())
+        several = mutation if isinstance(mutation, Sequence) else [mutation]
+        self.mutations = [each for each in several if each is not None]
         self.playoff = playoff if self.fitness.is_return else None
-        for role, part in ("fitness", fitness), ("selection", selection):
-            if not callable(part):
+        parts = [("fitness", fitness), ("selection", selection), ("narrowing", narrowing)]
+        for role, part in [*parts, *(("mutation", each) for each in self.mutations)]:
+            if not (callable(part) or (role == "narrowing" and part is None)):
                 raise UsageError(f"The {role} must be callable, but it is {part!r:.80}.")
         self.generations, self.every_frames = generations, every_frames
         self.history: list[Generation] = []

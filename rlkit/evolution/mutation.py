@@ -9,9 +9,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from rlkit.modules import Network
-from rlkit.modules.weights import ONLINE, TARGET
-from rlkit.population import Member, Spec
+from rlkit.population import Member, RowHolder, Spec
 from rlkit.population.ranges import FRACTION, POSITIVE
 
 Mutation = Callable[[Member, np.random.Generator], str | None]
@@ -64,16 +62,15 @@ class WeightNoise:
     def __call__(self, member: Member, rng: np.random.Generator) -> str | None:
         if rng.random() >= self.chance:
             return None
-        for network in member.population.components.values():
-            if isinstance(network, Network):
-                planes = [
-                    network.weights(member.index, p) for p in (ONLINE, TARGET) if p in network.fills
-                ]
-                for name, weight in planes[0].items():
-                    noise = torch.from_numpy(rng.standard_normal(weight.shape, np.float32)).to(
-                        weight
-                    )
-                    noise *= self.scale * weight.square().mean().sqrt()
-                    for plane in planes:
-                        plane[name].add_(noise)
+        for component in member.population.components.values():
+            for weight, *targets in _weight_groups(component, member.index):
+                noise = torch.from_numpy(rng.standard_normal(weight.shape, np.float32)).to(weight)
+                noise *= self.scale * weight.square().mean().sqrt()
+                for tensor in weight, *targets:
+                    tensor.add_(noise)
         return f"weight noise {self.scale:g}"
+
+
+def _weight_groups(component: RowHolder, member: int) -> list[list[torch.Tensor]]:
+    """Views of each of the member's network weights, followed by its targets."""
+    return component.weight_groups(member) if hasattr(component, "weight_groups") else []

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rlkit.modules.kernels import tanh_
+
 aten = torch.ops.aten
 
 
@@ -26,7 +28,7 @@ ACTIVATIONS = {
     ),
     "tanh": Activation(
         nn.Tanh,
-        torch.tanh_,
+        tanh_,
         lambda grad, y: aten.tanh_backward.grad_input(grad, y, grad_input=grad),
     ),
     "elu": Activation(

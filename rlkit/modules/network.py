@@ -147,6 +147,11 @@ class Network(MemberWeights):
         module.load_state_dict(_copy(entry.planes[ONLINE], copy), strict=False)
         return module
 
+    def weight_groups(self, member: int) -> list[list[Tensor]]:
+        """Views of each of the member's weights, followed by its target if it has one."""
+        planes = [self.weights(member, plane) for plane in (ONLINE, TARGET) if plane in self.fills]
+        return [[plane[name] for plane in planes] for name in planes[0]]
+
     def _group(self, entries: list[Entry]) -> list[list[int]]:
         specs = [entry.spec for entry in entries]
         if all(type(spec) is MLPSpec for spec in specs):

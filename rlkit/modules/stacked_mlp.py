@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
+from rlkit.errors import UsageError
 from rlkit.modules.activations import ACTIVATIONS, Activation
+from rlkit.modules.kernels import affine_for, gradient_product
 from rlkit.modules.mlp import MLPSpec
 from rlkit.modules.weights import Block, Shapes
 
@@ -55,6 +56,8 @@ class Layer(NamedTuple):
     runs: list[tuple[Activation, slice | None]]
     needs_input: bool
     skip: Tensor | None
+    partial: bool
+    """Whether some networks are too shallow to have it."""
 
 
 class StackedMLP:
@@ -75,9 +78,13 @@ class StackedMLP:
             runs = _activation_runs(reaching)
             needs_input = any(activation.needs_input for activation, _ in runs)
             skip = flat.new_tensor(skips).view(-1, 1, 1) if any(skips) else None
-            self._hidden.append(Layer(weight, weight.mT, bias[:, None], runs, needs_input, skip))
+            partial = len(reaching) < len(specs)
+            self._hidden.append(
+                Layer(weight, weight.mT, bias[:, None], runs, needs_input, skip, partial)
+            )
         weight, bias = views["head.weight"], views["head.bias"]
-        self._head = Layer(weight, weight.mT, bias[:, None], [], False, None)
+        self._head = Layer(weight, weight.mT, bias[:, None], [], False, None, False)
+        self._affine = affine_for(block.shapes["hidden.0.bias"][0], flat.device)
 
     def __call__(self, x: Tensor, parameter: Tensor | None) -> Tensor:
         """`[network, batch, inputs]` to outputs. The weights' gradient goes to `parameter`."""
@@ -86,18 +93,16 @@ class StackedMLP:
         return self.forward(x, None)
 
     def forward(self, x: Tensor, saved: list[Tensor] | None) -> Tensor:
-        networks = x.shape[0]
-        for _, transposed, bias, runs, needs_input, skip in self._hidden:
-            count = bias.shape[0]
-            inputs = x if count == networks else x[:count]
-            y = torch.baddbmm(bias, inputs, transposed)
+        for _, transposed, bias, runs, needs_input, skip, partial in self._hidden:
+            inputs = x[: bias.shape[0]] if partial else x
+            y = self._affine(bias, inputs, transposed)
             if saved is not None:
                 saved += inputs, y, y.clone() if needs_input else y
             for activation, part in runs:
                 activation.apply_(y if part is None else y[part])
             if skip is not None:
                 y = torch.addcmul(y, skip, inputs)
-            x = y if count == networks else torch.cat([y, x[count:]])
+            x = torch.cat([y, x[y.shape[0] :]]) if partial else y
         if saved is not None:
             saved.append(x)
         return torch.baddbmm(self._head.bias, x, self._head.transposed)
@@ -105,39 +110,38 @@ class StackedMLP:
     def backward(
         self, grad: Tensor, saved: list[Tensor], for_input: bool, for_weights: bool
     ) -> tuple[Tensor | None, Tensor | None]:
-        networks = grad.shape[0]
         grad = grad.contiguous()
-        parts = [self._padding]
-
-        def add_layer_gradients(grad: Tensor, inputs: Tensor) -> None:
-            for part in grad.sum(1), torch.bmm(grad.mT, inputs).flatten(1):
-                missing = networks - part.shape[0]
-                parts.append(torch.constant_pad_nd(part, (0, 0, 0, missing)) if missing else part)
-
-        last = saved.pop()
+        parts, last = [self._padding], saved.pop()
         if for_weights:
-            add_layer_gradients(grad, last)
+            parts += _weight_gradients(grad, last)
         grad = torch.bmm(grad, self._head.weight)
         for layer in reversed(self._hidden):
             before, after, inputs = saved.pop(), saved.pop(), saved.pop()
-            count = inputs.shape[0]
-            own = grad if count == networks else grad[:count]
+            own = grad[: inputs.shape[0]] if layer.partial else grad
             bypass = None if layer.skip is None else own * layer.skip
             for activation, part in layer.runs:
                 at = before if activation.needs_input else after
                 activation.backward_(*((own, at) if part is None else (own[part], at[part])))
-            if for_weights:
-                add_layer_gradients(own, inputs)
+            if for_weights and layer.partial:
+                rows = (0, 0, 0, grad.shape[0] - own.shape[0])
+                parts += (torch.constant_pad_nd(g, rows) for g in _weight_gradients(own, inputs))
+            elif for_weights:
+                parts += _weight_gradients(own, inputs)
             if saved or for_input:
-                below = torch.bmm(own, layer.weight)
+                below = gradient_product(own, layer.weight)
                 if bypass is not None:
                     below += bypass
-                if count == networks:
-                    grad = below
-                else:
+                if layer.partial:
                     own.copy_(below)
-        flat = torch.cat(parts[::-1], dim=1).view(self._shape) if for_weights else None
+                else:
+                    grad = below
+        flat = torch.cat(parts[::-1], 1).view(*self._shape) if for_weights else None
         return grad if for_input else None, flat
+
+
+def _weight_gradients(grad: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    """Of a layer's bias, then of its weight, each as `[network, values]`."""
+    return grad.sum(1), gradient_product(grad.mT, inputs).flatten(1)
 
 
 def _activation_runs(specs: list[MLPSpec]) -> list[tuple[Activation, slice | None]]:
@@ -162,6 +166,7 @@ class _Pass(torch.autograd.Function):
         return output
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise UsageError("Stacked MLPs have no second derivative: use a spec of your own.")
         return *ctx.mlp.backward(grad, list(ctx.saved_tensors), *ctx.needs_input_grad[:2]), None

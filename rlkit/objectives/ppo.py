@@ -12,10 +12,11 @@ from rlkit.modules.actors import LikelihoodActor
 from rlkit.objectives.values import (
     clipped_surrogate,
     generalized_advantage,
-    member_mean,
     outcome,
+    sample_weights,
     standardized,
     td_target,
+    weighted_mean,
 )
 from rlkit.population import Tunable
 from rlkit.population.ranges import FRACTION, NON_NEGATIVE, POSITIVE
@@ -79,19 +80,20 @@ class ClipPPOLoss(nn.Module):
                 'ClipPPOLoss needs advantages: trainer.register_op("batch_process", GAE(critic)).'
             )
         advantage, observation = advantage.squeeze(-1), batch.get("observation")
+        weights = sample_weights(batch)
         if self.normalize_advantage:
-            advantage = standardized(advantage, batch)
+            advantage = standardized(advantage, weights)
         log_prob, entropy = self.actor.score(observation, batch.get("action"))
         log_ratio = log_prob - batch.get("action_log_prob")
         gain = clipped_surrogate(log_ratio, advantage, self.clip_epsilon.tensor(advantage.ndim))
         target = batch.get("value_target").squeeze(-1)
         error = functional.mse_loss(self.critic(observation), target, reduction="none")
-        entropy = member_mean(entropy, batch)
+        entropy = weighted_mean(entropy, weights)
         terms = {
-            "loss_objective": -member_mean(gain, batch),
+            "loss_objective": -weighted_mean(gain, weights),
             "loss_entropy": -self.entropy_coeff.tensor() * entropy,
-            "loss_critic": self.critic_coeff.tensor() * member_mean(error, batch),
+            "loss_critic": self.critic_coeff.tensor() * weighted_mean(error, weights),
             "entropy": entropy.detach(),
-            "kl_approx": -member_mean(log_ratio.detach(), batch),
+            "kl_approx": -weighted_mean(log_ratio.detach(), weights),
         }
         return unchecked(terms, entropy.shape)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from rlkit.data.batches import unchecked
 from rlkit.modules import CriticEnsemble, MemberParameter, TanhGaussianActor
-from rlkit.objectives.values import member_mean, outcome, td_target
+from rlkit.objectives.values import member_mean, outcome, sample_weights, td_target
 from rlkit.population import RowStreams, RowTensors, Tunable
 from rlkit.population.ranges import COUNT, FRACTION, NUMBER, POSITIVE, Limits
 
@@ -69,14 +69,32 @@ class SACLoss(nn.Module):
 
     def forward(self, batch: TensorDictBase) -> TensorDict:
         action = batch.get("action")
-        # Both draws are made at every update, so that no member's stream depends on another's turn.
-        next_noise, noise = self._noise.normal(2, *action.shape[1:]).unbind(1)
+        next_noise, noise = self._draw_noise(batch, action)
         target = self.target(batch, next_noise).unsqueeze(1)
         errors = (self.critics(batch.get("observation"), action) - target).square()
         terms = {"loss_qvalue": member_mean(errors.sum(1), batch)}
         if self._take_actor_turns().any():
             terms.update(self._actor_terms(batch, noise))
         return unchecked(terms, (len(action),))
+
+    def _draw_noise(self, batch: TensorDictBase, action: Tensor) -> tuple[Tensor, ...]:
+        """For the next action and this one. No member draws for a turn or sample of another's."""
+        members, samples = action.shape[0], math.prod(action.shape[1:-1])
+        counts = [samples] * members
+        if (weights := sample_weights(batch)) is not None:
+            ranks = torch.arange(1, samples + 1, device=weights.device)
+            counts = (ranks * (weights != 0)).amax(1).tolist()
+        noise = np.zeros((2, members, samples, action.shape[-1]), np.float32)
+        for member, generator in self._active_streams():
+            for own in noise[:, member, : counts[member]]:
+                generator.standard_normal(dtype=np.float32, out=own)
+        return torch.from_numpy(noise).to(action.device).view(2, *action.shape).unbind()
+
+    def _active_streams(self) -> list[tuple[int, np.random.Generator]]:
+        active = self.population.active
+        return [
+            pair for pair in enumerate(self._noise.generators) if active is None or active[pair[0]]
+        ]
 
     def _actor_terms(self, batch: TensorDictBase, noise: Tensor) -> dict[str, Tensor]:
         observation = batch.get("observation")
@@ -131,7 +149,10 @@ class REDQLoss(SACLoss):
         self.subset = subset
 
     def _target_critics(self) -> Tensor:
-        return self._noise.uniform(self.critics.size).topk(self.subset).indices
+        chosen = np.zeros((self.population.size, self.subset), np.int64)
+        for member, generator in self._active_streams():
+            chosen[member] = generator.permutation(self.critics.size)[: self.subset]
+        return torch.from_numpy(chosen).to(self.population.device)
 
     def _actor_value(self, values: Tensor) -> Tensor:
         return values.mean(1)

@@ -30,7 +30,8 @@ class SoftUpdate:
             tau = tau * torch.from_numpy(active).to(tau).view_as(tau)
         for store in self._stores:
             for block in store.blocks:
-                block.planes[TARGET].lerp_(block.planes[ONLINE], tau.index_select(0, block.index))
+                own = tau if tau.shape[0] == 1 else tau.index_select(0, block.index)
+                block.planes[TARGET].lerp_(block.planes[ONLINE], own)
 
 
 class HardUpdate:

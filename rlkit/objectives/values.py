@@ -9,7 +9,7 @@ from rlkit.data.batches import MASK, WEIGHT, weights_from_mask
 
 def _same_shape(**tensors: Tensor) -> None:
     # Broadcasting [n] against [n, 1] is a classic silent error in RL losses.
-    if len({tensor.shape for tensor in tensors.values()}) > 1:
+    if len(set(map(Tensor.size, tensors.values()))) > 1:
         shapes = ", ".join(f"{name} {tuple(value.shape)}" for name, value in tensors.items())
         raise ValueError(f"These must have the same shape: {shapes}")
 
@@ -36,30 +36,42 @@ def generalized_advantage(td_error: Tensor, done: Tensor, decay: Tensor) -> Tens
 def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, epsilon: Tensor) -> Tensor:
     """PPO's objective: min(ratio A, clip(ratio, 1 - epsilon, 1 + epsilon) A)."""
     _same_shape(log_ratio=log_ratio, advantage=advantage)
-    ratio = log_ratio.exp()
-    clipped = ratio.detach().clamp(1 - epsilon, 1 + epsilon) * advantage
-    plain = ratio * advantage
-    return torch.where(plain <= clipped, plain, clipped)
+    # The same, as a cap on the gain. A finite ratio keeps the capped gradient from being 0 x inf.
+    ratio = log_ratio.clamp(max=20).exp()
+    return (ratio * advantage).clamp(max=torch.addcmul(advantage, epsilon, advantage.abs()))
+
+
+def sample_weights(batch: TensorDictBase) -> Tensor | None:
+    """`[member, sample]` factors that take padding and filler steps out of a mean, if any."""
+    keys = batch.keys()
+    if WEIGHT in keys:
+        return batch.get(WEIGHT).flatten(1)
+    if MASK[0] in keys and (mask := batch.get(MASK, None)) is not None:
+        return weights_from_mask(mask.flatten(1))
+    return None
+
+
+def weighted_mean(values: Tensor, weights: Tensor | None) -> Tensor:
+    values = values.flatten(1)
+    return (values if weights is None else values * weights).mean(1)
 
 
 def member_mean(values: Tensor, batch: TensorDictBase) -> Tensor:
     """Each member's mean of `values`, one per sample of `batch`, less padding and filler steps."""
-    values = values.flatten(1)
-    weight = batch.get(WEIGHT, None)
-    if weight is None and (mask := batch.get(MASK, None)) is not None:
-        weight = weights_from_mask(mask.flatten(1))
-    return (values if weight is None else values * weight.flatten(1)).mean(1)
+    return weighted_mean(values, sample_weights(batch))
 
 
-def standardized(values: Tensor, batch: TensorDictBase) -> Tensor:
+def standardized(values: Tensor, weights: Tensor | None) -> Tensor:
     """`values` with each member's mean 0 and sample deviation 1."""
-    shape = (-1, *[1] * (values.ndim - 1))
-    centred = values - member_mean(values, batch).view(shape)
-    weight = batch.get(WEIGHT, batch.get(MASK, None))
-    count = values[0].numel() if weight is None else weight.flatten(1).count_nonzero(1)
-    unbiased = count / (max(count - 1, 1) if isinstance(count, int) else (count - 1).clamp(min=1))
-    deviation = (member_mean(centred.square(), batch) * unbiased).sqrt().clamp(min=1e-6)
-    return centred / deviation.view(shape)
+    flat = values.flatten(1)
+    if weights is None and flat.shape[1] > 1:
+        deviation, mean = torch.std_mean(flat, 1, keepdim=True)
+    else:
+        mean = weighted_mean(flat, weights)[:, None]
+        count = flat.new_ones(1) if weights is None else weights.count_nonzero(1)
+        variance = weighted_mean((flat - mean).square(), weights) * count / (count - 1).clamp(min=1)
+        deviation = variance.sqrt()[:, None]
+    return ((flat - mean) / deviation.clamp_(min=1e-6)).view_as(values)
 
 
 def outcome(batch: TensorDictBase) -> tuple[Tensor, Tensor, Tensor]:

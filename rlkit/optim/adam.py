@@ -1,8 +1,8 @@
 """Adam, with each member as if it had an optimiser of its own."""
 
+import math
 from collections.abc import Iterable, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -71,6 +71,7 @@ class Adam(RowHolder):
 
     def _set_steps(self, steps: Tensor) -> None:
         self._steps = steps
+        self._one = steps.new_ones(())
         self._store_steps = steps.unbind()
         self._member_steps = [row.unbind() for row in self._store_steps]
 
@@ -84,43 +85,33 @@ class Adam(RowHolder):
 
     def step(self) -> None:
         """Move every active member whose weights have a gradient."""
+        size, clips = self.population.size, self.max_grad_norm is not None
         # Per member, one (weights, gradient, first moment, second moment, step) per store.
-        work: list[list[tuple[Tensor, ...]]] = [[] for _ in self.population.ids]
-        norms = []
-        for index, store in enumerate(self._stores):
-            moving = np.zeros(len(work), bool)
+        work: list[list[tuple[Tensor, ...]]] = [[] for _ in range(size)]
+        squares = [0.0] * size
+        for store, steps, counts in zip(
+            self._stores, self._store_steps, self._member_steps, strict=True
+        ):
+            moving = [0.0] * size
             for block in store.blocks:
                 if (grad := block.parameter.grad) is None:
                     continue
-                weights, first, second = (block.rows[plane] for plane in self._planes)
-                for i, (member, own) in enumerate(zip(block.members, grad.unbind(), strict=True)):
+                weights, first, second = map(block.rows.__getitem__, self._planes)
+                grads = grad.unbind()
+                norms = torch.linalg.vector_norm(grad, 2, (1, 2)).tolist() if clips else None
+                for i, member in enumerate(block.members):
                     if store.is_learning(member):
-                        moving[member] = True
-                        step = self._member_steps[index][member]
-                        work[member].append((weights[i], own, first[i], second[i], step))
-                if self.max_grad_norm is not None:
-                    norms.append(
-                        (block.members, moving, torch.linalg.vector_norm(grad, dim=(1, 2)))
-                    )
-            if moving.all():
-                self._store_steps[index].add_(1)
-            elif moving.any():
-                self._store_steps[index].add_(torch.from_numpy(moving).to(self._steps))
-        excess = self._clip_divisors(norms)
+                        moving[member] = 1.0
+                        work[member].append(
+                            (weights[i], grads[i], first[i], second[i], counts[member])
+                        )
+                        squares[member] += norms[i] * norms[i] if norms else 0
+            if any(moving):
+                steps.add_(self._one if all(moving) else steps.new_tensor(moving))
         for member, tensors in enumerate(work):
             if tensors:
-                self._step_member(member, tensors, excess[member])
-
-    def _clip_divisors(self, norms: list[tuple[list[int], np.ndarray, Tensor]]) -> list[float]:
-        squares = [0.0] * self.population.size
-        if self.max_grad_norm is None:
-            return squares
-        for members, moving, values in norms:
-            for member, norm in zip(members, values.tolist(), strict=True):
-                if moving[member]:
-                    squares[member] += norm * norm
-        limits = self.max_grad_norm.values
-        return [(total**0.5 + 1e-6) / limit for total, limit in zip(squares, limits, strict=True)]
+                limit = math.inf if self.max_grad_norm is None else self.max_grad_norm[member]
+                self._step_member(member, tensors, (squares[member] ** 0.5 + 1e-6) / limit)
 
     def _step_member(self, member: int, tensors: list[tuple[Tensor, ...]], excess: float) -> None:
         weights, grads, first, second, steps = zip(*tensors, strict=True)

@@ -51,7 +51,9 @@ class Replay:
             start = end - batch.numel() // len(ratio)
             trainer.epoch_steps = (np.floor(end * ratio) - np.floor(start * ratio)).astype(int)
         trainer.epoch_steps = trainer.epoch_steps * self.buffer.can_sample()
-        self._samples = self.buffer.samples(self.batch_size.values, int(trainer.epoch_steps.max()))
+        if (active := trainer.population.active) is not None:
+            trainer.epoch_steps *= active
+        self._samples = self.buffer.samples(self.batch_size.values, trainer.epoch_steps.tolist())
 
     def _sample(self, batch: TensorDictBase) -> TensorDictBase:
         sample = next(self._samples, None)

@@ -1,7 +1,7 @@
 """The points in the training loop at which ops run."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -46,7 +46,12 @@ class OpHandle:
     every_frames: int | None
 
     def remove(self) -> None:
+        self.op = _nothing  # In case its stage has already found it due.
         self.stage.handles = tuple(other for other in self.stage.handles if other is not self)
+
+
+def _nothing(*arguments: Any) -> None:
+    pass
 
 
 class Stage:
@@ -57,6 +62,7 @@ class Stage:
         self.handles: tuple[OpHandle, ...] = ()
         self.visits = 0
         self.frames = 0
+        self._has_cadence = False
 
     def add(
         self, op: Callable[..., Any], every: int, every_frames: int | None, kwargs: dict[str, Any]
@@ -67,6 +73,7 @@ class Stage:
         self._check_signature(op, kwargs)
         handle = OpHandle(self, partial(op, **kwargs) if kwargs else op, every, every_frames)
         self.handles += (handle,)
+        self._has_cadence |= every > 1 or every_frames is not None
         return handle
 
     def _check_signature(self, op: Callable[..., Any], kwargs: Mapping[str, Any]) -> None:
@@ -84,24 +91,27 @@ class Stage:
         except ValueError:
             pass  # Some built-ins have no signature to check.
 
-    def visit(self, frames: int) -> Iterator[Callable[..., Any]]:
+    def visit(self, frames: int) -> Sequence[OpHandle]:
         """Count one visit, and give the ops that are due at it."""
         self.visits += 1
         before, self.frames = self.frames, frames
-        for handle in self.handles:
-            period = handle.every_frames
-            on_time = period is None or frames // period > before // period
-            if on_time and self.visits % handle.every == 0 and handle in self.handles:
-                yield handle.op
+        if not self._has_cadence:
+            return self.handles
+        return [
+            handle
+            for handle in self.handles
+            if self.visits % handle.every == 0
+            and ((period := handle.every_frames) is None or frames // period > before // period)
+        ]
 
     def run(self, frames: int, *arguments: Any) -> None:
-        for op in self.visit(frames):
-            op(*arguments)
+        for handle in self.visit(frames):
+            handle.op(*arguments)
 
     def transform(self, frames: int, data: Any, *before: Any, after: tuple[Any, ...] = ()) -> Any:
         """Pass `data` through the ops. One that returns no TensorDict leaves it as it is."""
-        for op in self.visit(frames):
-            result = op(*before, data, *after)
+        for handle in self.visit(frames):
+            result = handle.op(*before, data, *after)
             if isinstance(result, TensorDictBase):
                 data = result
         return data

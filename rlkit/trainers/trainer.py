@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
+from torch.autograd import Variable
 
 from rlkit.collectors import Collector
 from rlkit.errors import RunError, UsageError, suggest
@@ -83,7 +84,7 @@ class Trainer:
     def optimizers(self) -> Sequence[Any]:
         if self.optimizer is None:
             return ()
-        return self.optimizer if isinstance(self.optimizer, Sequence) else (self.optimizer,)
+        return self.optimizer if isinstance(self.optimizer, list | tuple) else (self.optimizer,)
 
     @property
     def frames_left(self) -> int:
@@ -171,12 +172,13 @@ class Trainer:
         self._run("pre_optim_steps")
         epochs, history = self.num_epochs.array(), []
         for epoch in range(epochs.max()):
+            self.population.active = None if epoch < epochs.min() else epoch < epochs
             self.epoch_steps = self.optim_steps_per_batch.array()
             self._log("pre_epoch_log", batch)
             data = self._stages["pre_epoch"].transform(self.collected_frames, batch)
             steps = self.epoch_steps * (epoch < epochs)
             self.gradient_steps += int(steps.sum())
-            shared_steps = steps.min()
+            shared_steps = int(steps.min())
             for step in range(steps.max()):
                 self.population.active = None if step < shared_steps else step < steps
                 history.append(self._update(data))
@@ -184,14 +186,16 @@ class Trainer:
             self._run("post_epoch")
             self._log("post_epoch_log", data)
         if history:
-            ops = list(self._stages["post_optim_complete_log"].visit(self.collected_frames))
-            averages = _average(history) if ops else None
-            for op in ops:
-                self._record(op(self.optim_steps, averages))
+            due = self._stages["post_optim_complete_log"].visit(self.collected_frames)
+            averages = _average(history) if due else None
+            for handle in due:
+                self._record(handle.op(self.optim_steps, averages))
 
     def _update(self, batch: TensorDictBase) -> TensorDictBase:
         stages, frames, optimizers = self._stages, self.collected_frames, self.optimizers
         batch = stages["process_optim_batch"].transform(frames, batch)
+        if batch.ndim < 2 or batch.shape[0] != self.population.size:
+            batch = _with_member_dimension(batch, self.population.size)
         losses = self.loss_module(batch)
         stages["post_loss"].run(frames, batch)
         losses = stages["process_loss"].transform(frames, losses, batch)
@@ -224,8 +228,8 @@ class Trainer:
         self._stages[stage].run(self.collected_frames)
 
     def _log(self, stage: str, batch: TensorDictBase) -> None:
-        for op in self._stages[stage].visit(self.collected_frames):
-            self._record(op(batch))
+        for handle in self._stages[stage].visit(self.collected_frames):
+            self._record(handle.op(batch))
 
     def _record(self, result: Any) -> None:
         if isinstance(result, Mapping | TensorDictBase):
@@ -259,6 +263,17 @@ class Trainer:
         self.collector.close()
 
 
+def _with_member_dimension(batch: TensorDictBase, members: int) -> TensorDictBase:
+    """TorchRL's samplers drop it, which loses nothing only in a population of one."""
+    if members > 1:
+        raise UsageError(
+            f"An op made a batch of shape {list(batch.shape)}, which has no row for each of the "
+            f"{members} members. TorchRL's samplers need a population of one: use Replay or "
+            "Minibatches."
+        )
+    return batch.unsqueeze(0)
+
+
 def _backward(losses: TensorDictBase) -> None:
     terms = [
         value
@@ -267,8 +282,17 @@ def _backward(losses: TensorDictBase) -> None:
     ]
     if not terms:
         raise UsageError(f"The loss gave no loss_* entry with a gradient: {list(losses.keys())}.")
-    # Seeding each member's term with 1 is the gradient of their sum, without the sum.
-    torch.autograd.backward(terms, [torch.ones_like(term) for term in terms])
+    # Seeding each member's term with 1 is the gradient of their sum, without the sum. The engine
+    # is called directly because `backward` spends longer on its checks than a small loss takes.
+    Variable._execution_engine.run_backward(
+        tuple(terms),
+        tuple(map(torch.ones_like, terms)),
+        keep_graph=False,
+        create_graph=False,
+        inputs=(),
+        allow_unreachable=True,
+        accumulate_grad=True,
+    )
 
 
 @torch.no_grad()

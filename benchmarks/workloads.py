@@ -1,0 +1,35 @@
+"""The reference workloads, as rlkit recipes. `peers.py` does the same work in other libraries."""
+
+from collections.abc import Callable
+from typing import Any
+
+Run = Callable[[int], None]
+"""Trains on for that many more frames."""
+
+FRAMES = {"dqn": 24_576, "ppo": 40_960, "sac": 768, "redq": 16}
+WARM_UP = {"dqn": 2_048, "ppo": 2_048, "sac": 320, "redq": 260}
+"""Per member. Off-policy learning starts within the warm-up."""
+
+_DISCRETE = {"env": "CartPole-v1", "envs_per_member": 8, "depth": 2, "width": 64}
+_CONTINUOUS = {
+    "env": "Hopper-v5",
+    "envs_per_member": 1,
+    "depth": 2,
+    "width": 256,
+    "activation": "relu",
+    "batch_size": 256,
+    "init_random_frames": 256,
+}
+SETTINGS: dict[str, dict[str, Any]] = {
+    "dqn": _DISCRETE
+    | {
+        "activation": "relu",
+        "batch_size": 64,
+        "updates_per_frame": 1 / 8,
+        "init_random_frames": 512,
+    },
+    "ppo": _DISCRETE
+    | {"activation": "tanh", "frames_per_batch": 1024, "num_epochs": 4, "batch_size": 256},
+    "sac": _CONTINUOUS | {"updates_per_frame": 1, "critics": 2},
+    "redq": _CONTINUOUS | {"updates_per_frame": 20, "critics": 10, "subset": 2, "actor_every": 20},
+}
