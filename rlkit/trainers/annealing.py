@@ -1,5 +1,7 @@
 """A learning rate that falls over the run."""
 
+from tensordict import TensorDictBase
+
 from rlkit.errors import UsageError
 from rlkit.population.ranges import NON_NEGATIVE
 from rlkit.trainers.trainer import Trainer
@@ -16,12 +18,12 @@ class AnnealLR:
         if not all(hasattr(optimizer, "lr_scale") for optimizer in trainer.optimizers):
             raise UsageError("AnnealLR needs optimisers with an lr_scale, such as rlkit's Adam.")
         self._trainer = trainer
-        trainer.register_op("pre_optim_steps", self._scale)
+        trainer.register_op("batch_process", self._scale)
 
-    def _scale(self) -> None:
-        trainer, collector = self._trainer, self._trainer.collector
+    def _scale(self, batch: TensorDictBase) -> None:
+        trainer = self._trainer
         # As of the batch's start, so that the last batch is still learned from.
-        batch = collector.frames_per_batch * trainer.population.size
-        progress = max(trainer.progress - batch / trainer.total_frames, 0)
+        spent = trainer.collected_frames - batch.numel()
+        progress = min(spent / max(trainer.total_frames - trainer.reserved_frames, 1), 1)
         for optimizer in trainer.optimizers:
             optimizer.lr_scale = 1 + (self.end - 1) * progress

@@ -36,10 +36,17 @@ class ProgressBar:
             if not math.isnan(value) and (self.best_return is None or value > self.best_return):
                 self.best_return = value
                 self._bar.set_postfix_str(f"best return {value:.1f}", refresh=False)
-        self._bar.update(self._trainer.collected_frames - self._bar.n)
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        trainer, frames = self._trainer, self._trainer.collected_frames
+        # A finished run may be a step over its budget, or not have needed all that it reserved.
+        if frames > trainer.total_frames or trainer.finished_frames >= trainer.total_frames:
+            self._bar.total = frames
+        self._bar.update(frames - self._bar.n)
 
     def _close(self) -> None:
         if self._bar is not None:
-            self._bar.update(self._trainer.collected_frames - self._bar.n)
+            self._catch_up()
             self._bar.close()
             self._bar = None
