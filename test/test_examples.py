@@ -1,0 +1,88 @@
+"""Every script and config under examples/ gets a short run."""
+
+import json
+import runpy
+import sys
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rlkit
+from rlkit.cli import main
+from rlkit.recipes import RECIPES
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+# Each script takes its budget as its one argument.
+FRAMES = {"dqn": 3_000, "ppo": 10_000, "redq": 1_060, "bring_your_own": 1_800}
+
+
+def found(pattern):
+    return sorted(str(path.relative_to(EXAMPLES)) for path in EXAMPLES.rglob(pattern))
+
+
+@pytest.fixture
+def run_script(monkeypatch, tmp_path):
+    def run(name):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [name, str(FRAMES[Path(name).parts[0]])])
+        return runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+
+    return run
+
+
+@pytest.mark.parametrize("name", found("*.py"))
+def test_a_script_evolves_and_prints_its_winner(name, run_script, capsys):
+    script = run_script(name)
+    trainer, out = script["trainer"], capsys.readouterr().out
+    winner = trainer.population.best()
+    assert trainer.optim_steps and trainer.modules["evolution"].history[-1]["kind"] == "final"
+    assert np.isfinite(winner.score) and f"{winner.score:.1f}" in out
+    assert all(setting in out for setting in winner.values)
+
+
+@pytest.mark.parametrize("name", found("*.toml"))
+def test_a_config_trains_from_the_command_line(name, tmp_path):
+    given = tomllib.loads((EXAMPLES / name).read_text())
+    short = {"frames": 600, "frames_per_batch": 32, "envs_per_member": 1, "eval_episodes": 1}
+    short |= {"init_random_frames": 32, "updates_per_frame": 0.05, "logger": "none"}
+    settings = RECIPES[given["recipe"]].settings()
+    flags = [f"--{key}={value}" for key, value in short.items() if key in settings]
+
+    status = main(["train", "--config", str(EXAMPLES / name), "--out", str(tmp_path), *flags])
+
+    assert status == 0
+    manifest = json.loads((tmp_path / "run.json").read_text())
+    assert (manifest["recipe"], manifest["env"]["id"]) == (given["recipe"], given["env"])
+    assert rlkit.load_policy(tmp_path).frames > 500
+
+
+def test_the_dqn_hook_stops_at_its_threshold_and_pays_for_its_episodes(run_script):
+    script = run_script("dqn/train.py")
+    trainer = script["trainer"]
+    trainer.total_frames, spent = 100_000, trainer.collected_frames
+    script["stop_when_solved"](threshold=501)
+    assert trainer.stop_reason is None and trainer.collected_frames > spent
+    script["stop_when_solved"](threshold=5)
+    assert trainer.stop_reason == "solved"
+
+
+def test_the_ppo_hook_rests_only_members_whose_policy_has_moved(run_script):
+    script = run_script("ppo/train.py")
+    trainer = script["trainer"]
+    batch = trainer.collector.collect(64)
+    batch["action_log_prob"][0] += 1
+    trainer.epoch_steps = np.full(trainer.population.size, 4)
+    script["rest_beyond_max_kl"](batch)
+    assert trainer.epoch_steps.tolist() == [0] + [4] * (trainer.population.size - 1)
+
+
+def test_the_redq_hook_reports_each_members_spread(run_script, capsys):
+    script = run_script("redq/train.py")
+    trainer = script["trainer"]
+    assert "Critics' spread at frame 1,000, by member: 0: " in capsys.readouterr().out
+    for weight in script["critics"].network.weights(0).values():
+        weight[1:] = weight[0]
+    spread = script["watch_critics"](trainer.modules["replay"].sample(8))["critic_spread"]
+    assert spread[0] < 1e-5 < spread[1:].min()
