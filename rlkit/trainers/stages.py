@@ -46,12 +46,7 @@ class OpHandle:
     every_frames: int | None
 
     def remove(self) -> None:
-        self.op = _nothing  # In case its stage has already found it due.
         self.stage.handles = tuple(other for other in self.stage.handles if other is not self)
-
-
-def _nothing(*arguments: Any) -> None:
-    pass
 
 
 class Stage:
@@ -92,7 +87,7 @@ class Stage:
             pass  # Some built-ins have no signature to check.
 
     def visit(self, frames: int) -> Sequence[OpHandle]:
-        """Count one visit, and give the ops that are due at it."""
+        """Count one visit, and give the ops that are due. An earlier one may yet remove a later."""
         self.visits += 1
         before, self.frames = self.frames, frames
         if not self._has_cadence:
@@ -106,12 +101,13 @@ class Stage:
 
     def run(self, frames: int, *arguments: Any) -> None:
         for handle in self.visit(frames):
-            handle.op(*arguments)
+            if handle in self.handles:
+                handle.op(*arguments)
 
     def transform(self, frames: int, data: Any, *before: Any, after: tuple[Any, ...] = ()) -> Any:
         """Pass `data` through the ops. One that returns no TensorDict leaves it as it is."""
         for handle in self.visit(frames):
-            result = handle.op(*before, data, *after)
+            result = handle.op(*before, data, *after) if handle in self.handles else None
             if isinstance(result, TensorDictBase):
                 data = result
         return data

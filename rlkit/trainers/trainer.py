@@ -229,7 +229,8 @@ class Trainer:
 
     def _log(self, stage: str, batch: TensorDictBase) -> None:
         for handle in self._stages[stage].visit(self.collected_frames):
-            self._record(handle.op(batch))
+            if handle in handle.stage.handles:
+                self._record(handle.op(batch))
 
     def _record(self, result: Any) -> None:
         if isinstance(result, Mapping | TensorDictBase):
