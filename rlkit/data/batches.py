@@ -1,11 +1,14 @@
 """Cheap ways in and out of TensorDicts, for the paths that run at every update."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
+
+from rlkit.errors import UsageError
 
 Fields = dict[tuple[str, ...], Tensor]
 """The leaves of a batch, by their paths."""
@@ -57,6 +60,31 @@ def gather(fields: Fields, index: Tensor) -> Fields:
         path: value.flatten(0, 1).index_select(0, flat).view(*index.shape, *value.shape[2:])
         for path, value in fields.items()
     }
+
+
+def member_sizes(batch_size: int | Sequence[int], members: int) -> np.ndarray:
+    """One batch size per member."""
+    sizes = np.asarray(batch_size)
+    if sizes.dtype.kind != "i" or sizes.shape not in ((), (members,)) or sizes.min() < 1:
+        raise UsageError(
+            f"batch_size must be a whole number of at least 1, or {members} of them, but it is "
+            f"{batch_size!r}."
+        )
+    return np.broadcast_to(sizes, members)
+
+
+def check_members(batch: TensorDictBase, members: int) -> None:
+    if batch.shape[:1] != (members,):
+        raise UsageError(
+            f"A batch needs one row for each of {members} members, but its shape is "
+            f"{tuple(batch.shape)}."
+        )
+
+
+def mask_out(fields: Fields, mask: Tensor) -> None:
+    """Give weight 0 to the samples where `mask` is False."""
+    weight = weights_from_mask(mask)
+    fields[WEIGHT,] = weight * fields[WEIGHT,].view_as(weight) if (WEIGHT,) in fields else weight
 
 
 def weights_from_mask(mask: Tensor) -> Tensor:

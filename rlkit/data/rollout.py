@@ -55,7 +55,7 @@ class RolloutBuffer:
         # Dealt like cards: parts differ by one at most, so no update rests on a last few samples.
         place = steps + counts * np.arange(-(-length // counts.min()))
         real = (steps < counts) & (place < length)
-        orders, active = np.tile(np.arange(length), (len(sizes), 1)), self.population.active
+        orders, active = np.tile(np.arange(length), (len(counts), 1)), self.population.active
         for member, generator in enumerate(self._streams.generators):
             if active is None or active[member]:
                 generator.shuffle(orders[member])
