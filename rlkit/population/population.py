@@ -167,14 +167,23 @@ class Population:
 
     def write_row(self, member: int, row: Row) -> None:
         """Make `member` the agent in `row`, read from this population or one wired alike."""
-        if differing := sorted(row.keys() ^ self.components.keys()):
-            raise UsageError(f"That member was wired differently, in: {', '.join(differing)}.")
+        self._check_members([member])
+        self._check_wiring(row)
         with self.editing():
             for name, component in self.components.items():
                 component.write_row(member, row[name])
 
+    def _check_members(self, members: Sequence[int]) -> None:
+        if unknown := [member for member in members if member not in range(self.size)]:
+            raise UsageError(f"The rows go from 0 to {self.size - 1}: there is no {unknown[0]}.")
+
+    def _check_wiring(self, row: Row) -> None:
+        if differing := sorted(row.keys() ^ self.components.keys()):
+            raise UsageError(f"That member was wired differently, in: {', '.join(differing)}.")
+
     def clone(self, parents: Mapping[int, int]) -> None:
         """Replace each child with a copy of its parent, given as `{child: parent}`."""
+        self._check_members([*parents, *parents.values()])
         rows = {
             parent: self.read_row(parent) if parent in parents else self._view_row(parent)
             for parent in parents.values()
@@ -208,6 +217,8 @@ class Population:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if not set(state["ids"]) <= set(self.ids):
             raise UsageError(f"The saved members are {state['ids']}, but these are {self.ids}.")
+        for row in state["rows"].values():
+            self._check_wiring(row)
         with self.editing():
             if state["ids"] != self.ids:
                 self.keep([self.ids.index(slot) for slot in state["ids"]])

@@ -39,6 +39,10 @@ def is_integer(value: Any) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool)
 
 
+def as_tuples(value: Any) -> Any:
+    return tuple(map(as_tuples, value)) if isinstance(value, list) else value
+
+
 @dataclass(frozen=True)
 class Interval(Range[T]):
     """The numbers from `low` to `high`, both included."""
@@ -57,6 +61,9 @@ class Interval(Range[T]):
             raise UsageError(f"Impossible range {self}: a log scale needs ends above zero.")
         if self.default is not None and self.default not in self:
             raise UsageError(f"Impossible range {self}: its default {self.default} is outside it.")
+        if self.default is not None:
+            kind = type(self.from_unit(0))
+            object.__setattr__(self, "default", kind(self.default))
 
     def __str__(self) -> str:
         return f"{type(self).__name__}({self.low}, {self.high})"
@@ -144,9 +151,14 @@ class Choice(Range[T]):
     default: T | None
 
     def __init__(self, *options: T, default: T | None = None) -> None:
-        if len(options) == 1 and isinstance(options[0], list | tuple):
+        if len(options) == 1 and isinstance(options[0], list | tuple | range | np.ndarray):
             options = tuple(options[0])
-        object.__setattr__(self, "options", tuple(dict.fromkeys(options)))
+        plain = [x.item() if isinstance(x, np.generic) else as_tuples(x) for x in options]
+        try:
+            object.__setattr__(self, "options", tuple(dict.fromkeys(plain)))
+        except TypeError:
+            raise UsageError(f"Choice needs immutable options, not {options}.") from None
+        default = as_tuples(default)
         object.__setattr__(self, "default", default)
         if not options:
             raise UsageError("Impossible range Choice(): it needs at least one option.")

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 
 from rlkit.errors import UsageError
-from rlkit.population.ranges import Range
+from rlkit.population.ranges import Range, as_tuples
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,20 +39,22 @@ class Spec:
         ]
 
     def to_json(self) -> dict[str, Any]:
-        return {"spec": type(self).__name__, **self.fields()}
+        kind = type(self)
+        if (other := Spec._kinds[kind.__name__].__module__) != kind.__module__:
+            raise UsageError(
+                f"{kind.__module__} and {other} both define a spec called {kind.__name__}, and "
+                "specs are cloned and saved by name: rename one."
+            )
+        return {"spec": kind.__name__, **self.fields()}
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> Any:
         """Rebuild a spec. Only classes that the program has already defined are looked up."""
-        fields = {key: _as_tuples(value) for key, value in data.items()}
+        fields = {key: as_tuples(value) for key, value in data.items()}
         kind = fields.pop("spec")
         if kind not in Spec._kinds:
             raise UsageError(f"Unknown spec {kind!r}: import the module that defines it first.")
         return Spec._kinds[kind](**fields)
-
-
-def _as_tuples(value: Any) -> Any:
-    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
 
 
 def encode_value(value: Any) -> Any:
@@ -61,7 +63,7 @@ def encode_value(value: Any) -> Any:
 
 
 def decode_value(data: Any) -> Any:
-    return Spec.from_json(data) if isinstance(data, dict) and "spec" in data else _as_tuples(data)
+    return Spec.from_json(data) if isinstance(data, dict) and "spec" in data else as_tuples(data)
 
 
 S = TypeVar("S", bound=Spec)

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlkit.errors import UsageError
 from rlkit.population.ranges import Limits, Range
 from rlkit.population.rows import Row, RowHolder
-from rlkit.population.spec import decode_value, encode_value
+from rlkit.population.spec import Spec, decode_value, encode_value
 
 T = TypeVar("T")
 
@@ -22,7 +23,7 @@ class Tuned(RowHolder, Generic[T]):
     ) -> None:
         self.name = name
         self.range = search
-        self._values = values
+        self._values = [_plain(name, value) for value in values]
         self._device = device
         self._limits: list[Limits] = []
         self._watchers: list[Callable[[int, T], None]] = []
@@ -36,8 +37,11 @@ class Tuned(RowHolder, Generic[T]):
 
     def __setitem__(self, member: int, value: T) -> None:
         """Change one member's value. Whatever was built from it follows at once."""
-        if isinstance(value, np.generic):
-            value = value.item()
+        member, value = range(len(self._values))[member], _plain(self.name, value)
+        if isinstance(value, Range) or (isinstance(value, Spec) and value.ranges()):
+            raise UsageError(f"One member's {self.name} must be a single value, not a range.")
+        if isinstance(self._values[member], Spec) and not isinstance(value, Spec):
+            raise UsageError(f"{self.name} must be a spec, but it is {value!r}.")
         for limits in self._limits:
             limits.check(self.name, value)
         if value != self._values[member]:
@@ -80,6 +84,16 @@ class Tuned(RowHolder, Generic[T]):
     def keep_rows(self, members: Sequence[int]) -> None:
         self._values = [self._values[member] for member in members]
         self._columns.clear()
+
+
+def _plain(name: str, value: Any) -> Any:
+    """`value` in a form that survives a clone or a save unchanged."""
+    if isinstance(value, Spec):
+        try:
+            hash(value)
+        except TypeError:
+            raise UsageError(f"{name} must be immutable: use tuples in {value!r}.") from None
+    return value.item() if isinstance(value, np.generic) else value
 
 
 Tunable: TypeAlias = T | Range[Any] | Tuned[T]
