@@ -23,7 +23,7 @@ class FrameSkip(gym.Wrapper[Any, Any, Any, Any]):
         total = 0.0
         for _ in range(self._repeats):
             observation, reward, terminated, truncated, info = self.env.step(action)
-            total += float(reward)
+            total += np.asarray(reward, float).item()
             if terminated or truncated:
                 break
         return observation, total, terminated, truncated, info
@@ -43,7 +43,8 @@ class DmControlEnv(gym.Env[np.ndarray, np.ndarray]):
             raise UsageError(
                 f"Unknown env 'dm_control/{name}'. {suggest(f'dm_control/{name}', known)}"
             )
-        self._env = suite.load(*tasks[name], task_kwargs=task_kwargs)
+        # Some tasks draw their model as they load, and every copy must get the same one.
+        self._env = suite.load(*tasks[name], task_kwargs={"random": 0, **task_kwargs})
         size = sum(int(np.prod(spec.shape)) for spec in self._env.observation_spec().values())
         actions = self._env.action_spec()
         low, high = (

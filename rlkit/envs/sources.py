@@ -35,7 +35,17 @@ class EnvSource:
         self.name = env if isinstance(env, str) else getattr(env, "__name__", type(env).__name__)
         self._is_gym_id = isinstance(env, str) and not env.startswith("dm_control/")
         self._spec = _find_spec(self.name) if self._is_gym_id else None
-        self._vectorize = bool(vectorize and self._spec and self._spec.vector_entry_point)
+        has_vector_env = bool(self._spec and self._spec.vector_entry_point)
+        self._vectorize = vectorize and has_vector_env and frame_skip == 1
+        self._last_made: Any = None
+        if self._kwargs and _is_instance(env):
+            raise UsageError(f"env_kwargs cannot reach {self.name}, which is already built.")
+
+    def unvectorized(self) -> "EnvSource":
+        """The same env without its native vector env, whose copies cannot be seeded one by one."""
+        source = copy.copy(self)
+        source._vectorize = False
+        return source
 
     def make(self, wanted: int = 1, **kwargs: Any) -> AnyEnv:
         """One copy. A native vector env holds `wanted` copies; a user's, as many as it likes."""
@@ -72,9 +82,21 @@ class EnvSource:
             return gym.make(self._spec, disable_env_checker=True, **kwargs)
         if isinstance(self._env, str):
             return DmControlEnv(self._env.removeprefix("dm_control/"), **kwargs)
-        if isinstance(self._env, gym.Env | VectorEnv) or _is_torchrl(self._env):
+        if _is_instance(self._env):
             return copy.deepcopy(self._env)
-        return self._env(**kwargs)
+        env = self._env(**kwargs)
+        core = env.unwrapped if isinstance(env, gym.Env | VectorEnv) else env
+        if core is self._last_made and _is_instance(env):
+            raise UsageError(
+                f"The factory {self.name} returns the same env each time, so its copies would step "
+                "one another. Build a new env in it, or pass the env itself."
+            )
+        self._last_made = core
+        return env
+
+
+def _is_instance(env: Any) -> bool:
+    return isinstance(env, gym.Env | VectorEnv) or _is_torchrl(env)
 
 
 def _is_torchrl(env: Any) -> bool:

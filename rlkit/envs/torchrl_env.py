@@ -1,6 +1,8 @@
 """A TorchRL environment, batched or not, dressed as a Gymnasium vector env."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,7 @@ class TorchRLEnv(VectorEnv[Any, Any, Any]):
         if len(env.action_keys) != 1 or len(env.reward_keys) != 1:
             raise UsageError(f"{type(env).__name__} must have one action and one reward.")
         self._env = env
+        self._rng_state = torch.get_rng_state()
         self.num_envs = math.prod(env.batch_size)
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
         specs = env.observation_spec_unbatched
@@ -42,9 +45,10 @@ class TorchRLEnv(VectorEnv[Any, Any, Any]):
         self.single_action_space = _action_space(self._action_spec)
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
-        if seed is not None:
-            self._env.set_seed(seed)
-        self._current = self._env.reset()
+        with self._own_rng():
+            if seed is not None:
+                self._env.set_seed(seed)
+            self._current = self._env.reset()
         return self._observe(self._current), {}
 
     def step(self, actions: np.ndarray) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
@@ -53,7 +57,8 @@ class TorchRLEnv(VectorEnv[Any, Any, Any]):
         if isinstance(spec, OneHot):
             action = torch.nn.functional.one_hot(action, spec.shape[-1])
         self._current[env.action_key] = action.to(spec.dtype).view((*env.batch_size, *spec.shape))
-        stepped, self._current = env.step_and_maybe_reset(self._current)
+        with self._own_rng():
+            stepped, self._current = env.step_and_maybe_reset(self._current)
         result = stepped["next"]
         reward, done, terminated = (
             result[key].reshape(self.num_envs).cpu().numpy()
@@ -64,6 +69,17 @@ class TorchRLEnv(VectorEnv[Any, Any, Any]):
 
     def close_extras(self, **kwargs: Any) -> None:
         self._env.close(raise_if_closed=False)
+
+    @contextmanager
+    def _own_rng(self) -> Iterator[None]:
+        """TorchRL envs seed, and often draw from, torch's global generator: give each its own."""
+        outside = torch.get_rng_state()
+        torch.set_rng_state(self._rng_state)
+        try:
+            yield
+        finally:
+            self._rng_state = torch.get_rng_state()
+            torch.set_rng_state(outside)
 
     def _observe(self, data: TensorDictBase) -> np.ndarray:
         parts = [data[key].reshape(self.num_envs, -1).cpu().numpy() for key in self._keys]

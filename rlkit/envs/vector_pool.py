@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from rlkit.envs.pool import Pool, Step
 from rlkit.errors import EnvError
@@ -25,7 +25,9 @@ class VectorPool(Pool):
         while len(self._envs) * first.num_envs < self.size:
             self._envs.append(self._make(first.num_envs))
         self._total = len(self._envs) * first.num_envs
-        mode = AutoresetMode(first.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        declared = first.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        # Some Gymnasium versions share one metadata dict among all vector envs of a class.
+        mode = AutoresetMode(getattr(first.unwrapped, "autoreset_mode", declared))
         # A bare SyncVectorEnv can reset single copies, which saves the filler step.
         if mode == AutoresetMode.NEXT_STEP and type(first) is SyncVectorEnv:
             mode = AutoresetMode.DISABLED
@@ -33,9 +35,14 @@ class VectorPool(Pool):
 
     def reset(self, seeds: Sequence[int]) -> None:
         self.steps = 0
-        width = self._envs[0].num_envs
+        shares = np.resize(seeds, self._total).reshape(len(self._envs), -1).tolist()
+        # Any other vector env is only sure to take one seed for all its copies.
+        per_copy = isinstance(self._envs[0].unwrapped, SyncVectorEnv | AsyncVectorEnv)
         try:
-            parts = [env.reset(seed=int(seeds[i * width]))[0] for i, env in enumerate(self._envs)]
+            parts = [
+                env.reset(seed=own if per_copy else own[0])[0]
+                for env, own in zip(self._envs, shares, strict=True)
+            ]
         except Exception as error:
             raise self._raised("reset", error) from error
         self.observation = self._observations(np.concatenate(parts)[: self.size])
@@ -47,7 +54,7 @@ class VectorPool(Pool):
             actions = np.resize(actions, (self._total, *actions.shape[1:]))
         shares = actions.reshape(len(self._envs), -1, *actions.shape[1:])
         try:
-            parts = [self._step_one(env, own) for env, own in zip(self._envs, shares, strict=True)]
+            parts = [self._step_one(index, own) for index, own in enumerate(shares)]
         except EnvError:
             raise
         except Exception as error:
@@ -62,16 +69,23 @@ class VectorPool(Pool):
         valid, self._resetting = ~self._resetting, step.terminated | step.truncated
         return step._replace(valid=valid)
 
-    def _step_one(self, env: Vector, actions: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _step_one(self, index: int, actions: np.ndarray) -> tuple[np.ndarray, ...]:
         """The observation to act on next, then the transition's own fields."""
-        current, reward, terminated, truncated, info = env.step(actions)
+        env = self._envs[index]
+        *results, info = env.step(actions)
+        for field, values in zip(Step._fields, results, strict=False):
+            if (shape := np.shape(values))[:1] != (len(actions),):
+                raise self._failure(f"its {field} has shape {shape} for {len(actions)} copies")
+        current, reward, terminated, truncated = results
         final = current
-        if self._mode != AutoresetMode.NEXT_STEP and (done := terminated | truncated).any():
+        done = np.logical_or(terminated, truncated)
+        if self._mode != AutoresetMode.NEXT_STEP and done.any():
             final, reward, terminated, truncated = map(
                 np.copy, (final, reward, terminated, truncated)
             )
             if self._mode == AutoresetMode.SAME_STEP:
-                final[done] = self._observations(list(info["final_obs"][done]))
+                lanes = (done.nonzero()[0] + index * len(actions)).tolist()
+                final[done] = self._observations(list(info["final_obs"][done]), lanes)
             else:
                 current = env.reset(options={"reset_mask": done})[0]
         return current, final, reward, terminated, truncated
