@@ -51,7 +51,7 @@ class MLPSpec(NetworkSpec):
 
     def changed(self, **fields: Any) -> Self:
         added = fields.get("depth", self.depth) - self.depth
-        if added < 0 or self.activation != "relu":
+        if added < 0 or self.skips or self.activation != "relu":
             fields.setdefault("skips", max(self.skips + added, 0))
         return dataclasses.replace(self, **fields)
 
@@ -106,14 +106,19 @@ class MLPSpec(NetworkSpec):
                 groups[-1].append(layer)
             else:
                 groups.append([layer])
-        kept = []
-        for group in groups:
-            reader = sources[group[-1] + 1] if group[-1] + 1 < len(sources) else "head"
+        # From the output back, so that a unit gains nothing by feeding those that are dropped.
+        kept: list[Tensor] = []
+        heard = old["head.weight"].square().sum(0)
+        for group in reversed(groups):
             names = [sources[layer] for layer in group if sources[layer] is not None]
-            fed = sum(old[f"{n}.weight"].square().sum(1) + old[f"{n}.bias"].square() for n in names)
-            heard = sum(old[f"{name}.weight"].square().sum(0) for name in [*names[1:], reader])
-            best = torch.as_tensor(fed * heard).topk(min(self.width, new.width)).indices
-            kept += [best.sort().values] * len(group)
+            squares = [old[f"{name}.weight"].square() for name in names]
+            for residual in reversed(squares[1:]):
+                heard = heard + heard @ residual
+            fed = sum(square.sum(1) for square in squares)
+            fed = fed + sum(old[f"{name}.bias"].square() for name in names)
+            best = (fed * heard).topk(min(self.width, new.width)).indices.sort().values
+            kept = [best] * len(group) + kept
+            heard = heard[best] @ squares[0][best]
         return kept
 
 

@@ -31,6 +31,7 @@ class ActionScale(nn.Module):
         self.bounded = bool(bounded.all())
         start, end = np.where(bounded, low, -1), np.where(bounded, high, 1)
         radius = np.maximum((end - start) / 2, 1e-8)
+        low, high = _rounded_towards(low, np.inf), _rounded_towards(high, -np.inf)
         buffers = {"low": low, "high": high, "center": (start + end) / 2, "radius": radius}
         for name, value in buffers.items():
             self.register_buffer(name, torch.tensor(value, dtype=torch.float32), persistent=False)
@@ -40,6 +41,14 @@ class ActionScale(nn.Module):
 
     def inverse(self, action: Tensor) -> Tensor:
         return (action - self.center) / self.radius
+
+
+def _rounded_towards(bound: np.ndarray, direction: float) -> np.ndarray:
+    """`bound` in float32. The nearest value could lie outside a float64 Box."""
+    with np.errstate(over="ignore"):
+        near = bound.astype(np.float32)
+    outside = near < bound if direction > 0 else near > bound
+    return np.where(outside, np.nextafter(near, np.float32(direction)), near)
 
 
 class PlainPolicy(nn.Module):

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from rlkit.envs import PopulationEnv
 from rlkit.envs.spaces import flat_size
+from rlkit.errors import UsageError
 from rlkit.modules.mlp import MLPSpec
 from rlkit.modules.network import Network
 from rlkit.modules.policy import NetworkPolicy, Policy
@@ -40,6 +41,10 @@ class EGreedy(Policy):
         anneal_frames: Tunable[float] = 10_000,
     ) -> None:
         super().__init__(greedy.env)
+        if not isinstance(self.env.action_space, Discrete):
+            raise UsageError(
+                f"EGreedy needs Discrete actions, but {self.env.name} has {self.env.action_space}."
+            )
         population = self.population
         self.greedy = greedy
         self.start = population.setting("epsilon_start", start, FRACTION)

@@ -82,10 +82,12 @@ class Block:
         return Entry(self.specs[position], planes)
 
     def write(self, position: int, entry: Entry) -> None:
-        for plane, views in self.read(position).planes.items():
-            self.rows[plane][position].zero_()  # A diverged member leaves NaN in its padding.
-            for name, view in views.items():
+        for plane, rows in self.rows.items():
+            # A new row: `entry` may view the old one, and divergence leaves NaN in its padding.
+            row = torch.zeros_like(rows[position])
+            for name, view in self.unpadded(position, row).items():
                 view.copy_(entry.planes[plane][name])
+            rows[position].copy_(row)
 
 
 class MemberWeights(nn.Module, RowHolder):
@@ -132,6 +134,8 @@ class MemberWeights(nn.Module, RowHolder):
     def _replace(self, member: int, entry: Entry) -> None:
         block, position = self._places[member]
         if entry.spec == block.specs[position]:
+            if (given := entry.shapes()) != (own := block.read(position).shapes()):
+                raise UsageError(f"Those {self.name} weights have shapes {given}, not {own}.")
             self._pending.pop(member, None)
             block.write(position, entry)
         else:
@@ -178,6 +182,8 @@ class MemberWeights(nn.Module, RowHolder):
 
     def keep_rows(self, members: Sequence[int]) -> None:
         self._lay_out([self._entry(member) for member in members])
+        if self.resting is not None:
+            self.resting = self.resting[list(members)]
 
     def settle(self) -> None:
         if self._pending:
