@@ -54,9 +54,7 @@ def parse_arguments(words: list[str]) -> argparse.Namespace | None:
         if not unknown[0].startswith("-"):
             chosen.error(f"unexpected argument {unknown[0]!r}")
         flags = [*re.findall(r"--[\w-]+", chosen.format_usage()), "--help"]
-        raise UsageError(
-            f"Unknown option {unknown[0]!r}. {suggest(unknown[0], flags)}"
-        )
+        raise UsageError(f"Unknown option {unknown[0]!r}. {suggest(unknown[0], flags)}")
     if arguments.command is None:
         parser.error("name a command")
     return arguments

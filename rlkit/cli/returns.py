@@ -22,9 +22,7 @@ def describe_returns(summary: dict[str, Any]) -> str:
     mean, spread, episodes = summary["mean_return"], summary["std_return"], summary["episodes"]
     if spread is None:
         return f"{mean:.2f} in 1 episode"
-    return (
-        f"{mean:.2f} over {episodes} episodes (standard deviation {spread:.2f})"
-    )
+    return f"{mean:.2f} over {episodes} episodes (standard deviation {spread:.2f})"
 
 
 def mean_interval(values: Sequence[float], confidence: float = 0.95) -> tuple[float, float]:

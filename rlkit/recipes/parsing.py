@@ -1,6 +1,7 @@
 """Keys and single values as people type them."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Mapping
 from decimal import Decimal
 from typing import Any
@@ -23,7 +24,7 @@ POINT_OR_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
 def plain_key(key: Any) -> str:
     """What is left of a name without its case, dashes, underscores and spaces."""
-    return re.sub(r"[-_\s]", "", str(key)).lower()
+    return re.sub(r"[-_\s]", "", unicodedata.normalize("NFKC", str(key))).lower()
 
 
 def match_name(typed: Any, names: Collection[str]) -> str | None:
@@ -70,7 +71,7 @@ def parse_number(name: str, value: Any, *, whole: bool) -> Any:
     if is_integer(value) and whole:
         return int(value)
     if is_number(value):
-        return int(value) if whole and value == int(value) else float(value)
+        return _as_kind(value, whole)
     if not isinstance(value, str):
         return value
     text = value.strip().replace("\N{MINUS SIGN}", "-")
@@ -85,5 +86,9 @@ def parse_number(name: str, value: Any, *, whole: bool) -> Any:
     # Only counts take a unit: in a rate, "3m" could as well mean thousandths.
     if match is None or (match["unit"] and not whole):
         return value
-    number = Decimal(match["digits"]) * MULTIPLES[match["unit"].lower()]
-    return int(number) if whole and number == int(number) else float(number)
+    return _as_kind(Decimal(match["digits"]) * MULTIPLES[match["unit"].lower()], whole)
+
+
+def _as_kind(number: Any, whole: bool) -> int | float:
+    fits = number == int(number) and abs(number) < 2**63
+    return int(number) if whole and fits else float(number)

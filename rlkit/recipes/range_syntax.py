@@ -135,16 +135,22 @@ def _table_from_text(text: str) -> dict[str, Any]:
             table[key] = option
         elif key:
             items.append(key)
-    kind = _find_kind(call["kind"]) if call else None
+    spelt = _table_from_items(_find_kind(call["kind"]) if call else None, items)
+    if twice := sorted(spelt.keys() & table.keys()):
+        raise UsageError(f"{twice[0]} is given twice.")
+    return spelt | table
+
+
+def _table_from_items(kind: str | None, items: list[str]) -> dict[str, Any]:
     if len(items) == 1 and kind != "choice" and BETWEEN.search(items[0]):
         items = BETWEEN.split(items[0])
         if kind is None:
-            return {**_ends(items), **table}
+            return _ends(items)
     if kind is None:
-        return {**_table_from_list(items), **table}
+        return _table_from_list(items)
     if kind == "choice":
-        return {"choice": items, **table}
-    return {"type": kind, **(_ends(items) if items else {}), **table}
+        return {"choice": items}
+    return {"type": kind, **(_ends(items) if items else {})}
 
 
 def _ends(items: list[Any]) -> dict[str, Any]:

@@ -50,6 +50,8 @@ def _explain(problem: str, lines: list[str]) -> str:
     if problem.startswith("Cannot overwrite") and assignment:
         return f"{assignment['key']} is set twice, the second time on line {place[1]}. Keep one."
     message = f"Line {place[1]}, {line[:100]!r}, is not valid TOML: {problem}."
+    if line.startswith("```"):
+        return f"{message} Delete the code fence."
     if assignment is None:
         return message if line.startswith("[") else f"{message} Write each as key = value."
     value = assignment["value"].strip(
