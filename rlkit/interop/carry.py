@@ -1,0 +1,201 @@
+"""Moves what an agent has learned into one built with other settings."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import torch
+from tensordict.nn import TensorDictParams
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from rlkit.interop import state
+from rlkit.interop.agent import Agent
+from rlkit.modules.network import move
+from rlkit.modules.specs import Carry, NetworkSpec, Weights, carry_overlap, corner
+from rlkit.modules.weights import Fill
+
+# New weights get the mean of any other moment: a zero second moment would give them a huge step.
+FIRST_MOMENTS = ("exp_avg", "momentum_buffer", "grad_avg", "prev")
+# The options of torch's optimisers that decide which moments there are.
+STRUCTURAL_OPTIONS = ("amsgrad", "centered", "momentum")
+
+
+class Network(NamedTuple):
+    """A module that a spec built. If `stacked`, its weights lead with an ensemble dimension."""
+
+    spec: NetworkSpec
+    names: list[str]
+    stacked: bool
+
+    def weights(self, path: str, tensors: Weights) -> list[Weights]:
+        own = {name: tensors[f"{path}.{name}"].detach() for name in self.names}
+        if not self.stacked:
+            return [own]
+        copies = range(len(own[self.names[0]]))
+        return [{name: tensor[copy] for name, tensor in own.items()} for copy in copies]
+
+
+class Plan(NamedTuple):
+    """How one tensor is filled: a `Carry` per copy, whose sources are relative to `prefix`."""
+
+    carries: list[Carry]
+    prefix: str = ""
+    stacked: bool = False
+
+    @property
+    def source(self) -> str | None:
+        name = self.carries[0].source
+        return None if name is None else self.prefix + name
+
+    def apply(self, old: Weights, fill: Fill) -> Tensor:
+        parts = []
+        for copy, carry in enumerate(self.carries):
+            own = {}
+            if carry.source is not None:
+                tensor = old[self.prefix + carry.source].detach()
+                own[carry.source] = tensor[copy % len(tensor)] if self.stacked else tensor
+            parts.append(move(carry, own, fill if own or fill == "weights" else "zero"))
+        return torch.stack(parts) if self.stacked else parts[0]
+
+
+def spec_of(module: nn.Module) -> NetworkSpec | None:
+    spec = vars(module).get("spec")
+    return spec if isinstance(spec, NetworkSpec) else None
+
+
+def find_networks(agent: Agent) -> dict[str, Network]:
+    modules, found = dict(state.walk(agent)), {}
+    for path, module in modules.items():
+        inner, stacked = [("", module)], False
+        if isinstance(module, TensorDictParams):
+            owner, _, name = path.rpartition(".")
+            template = vars(modules[owner]).get(
+                name.removeprefix("target_").removesuffix("_params")
+            )
+            inner = list(template.named_modules()) if isinstance(template, nn.Module) else []
+            stacked = bool(module.batch_size)
+        for below, each in inner:
+            names = [name for name, _ in each.named_parameters()]
+            if (spec := spec_of(each)) is not None and names:
+                found[f"{path}.{below}" if below else path] = Network(spec, names, stacked)
+    return found
+
+
+def find_targets(agent: Agent) -> dict[str, str]:
+    """In a fresh agent, the untrained weights that are copies of trained ones, and of which."""
+    tensors = state.all_tensors(agent)
+    held = {parameter.data_ptr() for parameter in agent.trained}
+    trained = {name: tensor for name, tensor in tensors.items() if tensor.data_ptr() in held}
+    targets, copied = {}, set()
+    for name, tensor in state.distinct(tensors).items():
+        if name not in trained and state.online_name(name) in trained:
+            targets[name] = state.online_name(name)
+        elif name not in trained and isinstance(tensor, nn.Parameter):
+            # Outside TorchRL a target is a deep copy: equal values, under the nearest name.
+            equal = [
+                other
+                for other, weight in state.distinct(trained).items()
+                if other not in copied and torch.equal(weight, tensor)
+            ]
+            if equal:
+                targets[name] = max(equal, key=lambda other: _common_ending(name, other))
+                copied.add(targets[name])
+    return targets
+
+
+def _common_ending(first: str, second: str) -> int:
+    pairs = zip(first.split(".")[::-1], second.split(".")[::-1], strict=False)
+    return [*(a == b for a, b in pairs), False].index(False)
+
+
+def differing_buffers(first: Agent, second: Agent) -> set[str]:
+    """The buffers, other than targets, that differ where the two agents overlap."""
+    ours, theirs = state.all_tensors(first), state.all_tensors(second)
+    differing = set()
+    for name in ours.keys() & theirs.keys():
+        if not isinstance(ours.get(state.online_name(name)), nn.Parameter):
+            a, b = ours[name], theirs[name]
+            shared = corner(tuple(map(min, a.shape, b.shape)))
+            if a.ndim != b.ndim or not torch.equal(a[shared], b[shared]):
+                differing.add(name)
+    return differing
+
+
+def carry_over(old: Agent, new: Agent, settings: Collection[str]) -> None:
+    """Fill the fresh agent `new` from `old`, except for the buffers named in `settings`."""
+    before, after = state.all_tensors(old), state.all_tensors(new)
+    plans = _plan(old, new, before, after)
+    for name, tensor in state.distinct(after).items():
+        if name not in settings:
+            state.assign(tensor, plans[name].apply(before, "weights"))
+    for source, optimizer in zip(old.optimizers, new.optimizers, strict=False):
+        if _alike(source, optimizer):
+            moments = state.read_moments(optimizer, after)
+            for name in state.named_weights(optimizer, after):
+                if moved := _move_moments(source, before, plans[name]):
+                    moments[name] = moved
+            state.write_moments(optimizer, after, moments)
+    if type(old.target_updater) is type(new.target_updater):
+        state.write_updater(new, state.read_updater(old))
+
+
+def _plan(old: Agent, new: Agent, before: Weights, after: Weights) -> dict[str, Plan]:
+    fresh = {name: tensor.detach() for name, tensor in after.items()}
+    plans = {name: Plan([carry]) for name, carry in carry_overlap(before, fresh).items()}
+    earlier, networks, targets = find_networks(old), find_networks(new), find_targets(new)
+    # A target must keep the same units as the network that it follows.
+    carries: dict[str, list[Carry]] = {}
+    for path, network in networks.items():
+        was = earlier.get(path)
+        if was is None or was.spec == network.spec or type(was.spec) is not type(network.spec):
+            continue
+        copies = zip(was.weights(path, before), network.weights(path, after), strict=False)
+        each = [was.spec.carry(network.spec, *pair) for pair in copies]
+        if len(each) == len(network.weights(path, after)) and all(map(_fits, each)):
+            for name in network.names:
+                carries[f"{path}.{name}"] = [plan[name] for plan in each]
+                plans[f"{path}.{name}"] = Plan(
+                    carries[f"{path}.{name}"], f"{path}.", network.stacked
+                )
+    for target, online in targets.items():
+        if target in carries and online in carries:
+            plans[target] = plans[target]._replace(carries=carries[online])
+    return plans
+
+
+def _fits(plan: dict[str, Carry]) -> bool:
+    """False if the network's inputs or outputs have shrunk, which its spec does not plan for."""
+    return all(
+        len(picks) <= size
+        for carry in plan.values()
+        for picks, size in zip(carry.picks, carry.initial.shape, strict=False)
+    )
+
+
+def _alike(first: Optimizer, second: Optimizer) -> bool:
+    return type(first) is type(second) and all(
+        bool(first.defaults.get(option)) == bool(second.defaults.get(option))
+        for option in STRUCTURAL_OPTIONS
+    )
+
+
+def _move_moments(optimizer: Optimizer, before: Weights, plan: Plan) -> dict[str, object]:
+    """One weight's optimiser state in its new shape; empty if it has to start afresh."""
+    if plan.source is None:
+        return {}
+    weight, moved = before[plan.source], {}
+    for key, value in optimizer.state.get(weight, {}).items():
+        if not isinstance(value, Tensor) or not value.ndim:
+            moved[key] = value
+        elif value.shape == weight.shape:
+            sources = {
+                plan.prefix + carry.source: optimizer.state[before[plan.prefix + carry.source]][key]
+                for carry in plan.carries
+                if carry.source is not None
+            }
+            moved[key] = plan.apply(sources, "zero" if key in FIRST_MOMENTS else "mean")
+        elif plan.carries[0].initial.shape == weight.shape[plan.stacked :]:
+            moved[key] = value
+        else:
+            return {}
+    return moved
