@@ -20,7 +20,7 @@ class Schedule:
     Args:
         values: `{frame: {name: value}}`, by the names given to `Population.tune`.
         lr_scale: `{frame: factor}` on the learning rate, joined by straight lines and level beyond
-            the ends. It overrides an `AnnealLR` that was registered earlier.
+            the ends. It overrides `AnnealLR`.
     """
 
     def __init__(

@@ -10,10 +10,11 @@ from typing import Any
 from rlkit.errors import RunError
 from rlkit.runs.files import write_atomically
 from rlkit.runs.manifest import read_manifest
-from rlkit.runs.report_charts import curves_chart, family_tree, value_charts
+from rlkit.runs.report_charts import curves_chart, value_charts
 from rlkit.runs.report_data import Record, read_record
 from rlkit.runs.report_markup import Html, chip, count, flatten, join, show, tag
 from rlkit.runs.report_tables import generation_tables, line_table, standings_table
+from rlkit.runs.report_tree import family_tree
 
 HEAD = Html(
     '<meta charset="utf-8">'
@@ -89,7 +90,8 @@ def _outline(record: Record, manifest: Mapping[str, Any]) -> str:
 def _figures(record: Record) -> Iterator[tuple[str, Any]]:
     winner, several = record.winner, len(record.ids) > 1
     if several:
-        yield "Winner" if record.finished else "Best so far", f"Member {record.best}"
+        title = "Best seed" if _alike(record) else "Winner"
+        yield title if record.finished else "Best so far", f"Member {record.best}"
     final = record.generations[-1] if record.finished and record.generations else None
     own = next((m for m in final["members"] if m["id"] == record.best), None) if final else None
     rated = own is not None and own["samples"] > 1
@@ -137,13 +139,16 @@ def _sections(record: Record) -> Iterator[Html]:
     if not record.points:
         return
     if record.generations:
-        about = "One lane per member. A clone takes over the lane of the member that it replaces."
+        about = (
+            "One lane per member, by generation. A clone takes over the lane, and the number, of "
+            "the member that it replaces."
+        )
         yield _section("tree", "Family tree", about, family_tree(record, stressed))
     if charts := list(value_charts(record)):
         title = f"Settings along {owner} line" if record.evolves else f"Settings of {stressed}"
         about = "Hyperparameters and architecture, by the run's frames."
-        if several and not _alike(record):
-            about += " Dots are the members' values, on the scale that was searched."
+        if record.generations:
+            about += " Dots are all members' values at each generation."
         yield _section("line", title, about, join(tag("div.panels", charts), line_table(record)))
     if record.generations:
         about = f"Fitness with its standard error. The shaded row is on {owner} line."

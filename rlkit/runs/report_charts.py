@@ -1,4 +1,4 @@
-"""The report's charts: the members' curves, the family tree, and the values on the best line."""
+"""The report's charts: the members' curves, and the values on the best line."""
 
 import math
 from collections import defaultdict
@@ -9,7 +9,7 @@ from typing import Any
 from rlkit.population.ranges import is_number
 from rlkit.runs.report_data import Record
 from rlkit.runs.report_markup import Html, Key, compact, flatten, join, label, show, tag
-from rlkit.runs.report_plot import Plot, Scale, level_scale, padded_scale
+from rlkit.runs.report_plot import Plot, Scale, legend, level_scale, padded_scale
 
 HUES = 10
 # A few hopeless members would otherwise squeeze all the rest against the top.
@@ -47,7 +47,7 @@ def curves_chart(record: Record, best_label: str) -> Html:
     else:
         keys = [("crowd", f"each of the {len(record.ids)} members")]
     chart = plot.draw("Each member's recent training return by frames", paths, ends)
-    return join(chart, _legend([("best", best_label), *keys]))
+    return join(chart, legend([("best", best_label), *keys]))
 
 
 def _lives(record: Record) -> dict[int, list[Curve]]:
@@ -67,68 +67,20 @@ def _lives(record: Record) -> dict[int, list[Curve]]:
     return lives
 
 
-def family_tree(record: Record, best_label: str) -> Html:
-    """A lane per member, with those that lasted longest at the top."""
-    ends = dict.fromkeys(record.ids, record.frames)
-    for generation in record.generations:
-        ends |= {m["id"]: generation["frames"] for m in generation["members"] if m["dropped"]}
-    order = sorted(record.ids, key=lambda member: (-ends[member], member != record.best))
-    lane = {member: index for index, member in enumerate(order)}
-    pitch = 28 if len(order) <= 10 else 18 if len(order) <= 32 else 12
-    plot = Plot(record.frames, level_scale(list(map(str, order))), pitch * len(order))
-    born = dict.fromkeys(record.ids, 0.0)
-    lives, births, marks = [], [], []
-    best = "M" + plot.at(0, lane[record.ancestors[0]])
-    times = [*(generation["frames"] for generation in record.generations), record.frames]
-    for era, generation in enumerate(record.generations):
-        now = generation["frames"]
-        soon = now + min(0.75 * (times[era + 1] - now), 0.04 * record.frames)
-        for standing in generation["members"]:
-            member, parent, row = standing["id"], standing["parent"], lane[standing["id"]]
-            if parent is not None:
-                lives.append(plot.through([(born[member], row), (now, row)]))
-                born[member], middle = soon, (now + soon) / 2
-                start = plot.at(now, lane[parent])
-                bend = [plot.at(middle, lane[parent]), plot.at(middle, row), plot.at(soon, row)]
-                births.append(f"M{start}C{' '.join(bend)}")
-                if member == record.ancestors[era + 1]:
-                    best += f"L{start}C{' '.join(bend)}"
-            on_line = member == record.ancestors[era]
-            style = "dropped" if standing["dropped"] else "best" if on_line else "kept"
-            style = style if parent is None else "replaced"
-            if len(record.generations) <= MOST_GENERATIONS_MARKED or style == "dropped":
-                hint = (
-                    f"Member {member}: rank {standing['rank']}, fitness {show(standing['fitness'])}"
-                )
-                marks.append(plot.dot(style, now, row, 3.5 if pitch > 12 else 2.5, hint))
-    lives += [plot.through([(born[m], lane[m]), (ends[m], lane[m])]) for m in order]
-    best += "L" + plot.at(record.frames, lane[record.best])
-    drawn = {"life": "".join(lives), "birth": "".join(births), "best": best}
-    paths = [tag(f"path.{style}", d=d) for style, d in drawn.items()]
-    keys = [("best", best_label), ("birth", "cloning")]
-    keys += [(f"dot.{fate}", fate) for fate in ("kept", "replaced", "dropped")]
-    return join(plot.draw("The family tree", paths, marks, grid=False), _legend(keys))
-
-
-def _legend(keys: list[tuple[str, str]]) -> Html:
-    return tag("ul.legend", (tag("li", tag(f"i.{style}"), text) for style, text in keys))
-
-
 def value_charts(record: Record) -> Iterator[Html]:
     """One chart for each value that was searched or that changed along the best line."""
     line = [(step.point["frames"], flatten(step.values)) for step in record.line]
     ranges = {(each["name"], each["field"]): each for each in record.ranges}
     others: dict[Key, list[tuple[int, Any]]] = defaultdict(list)
     stride = math.ceil(len(record.generations) / MOST_GENERATIONS_MARKED) or 1
-    crowds: list[Any] = record.generations[::stride]
-    for crowd in crowds or [{"frames": record.frames, "members": record.members}]:
-        for member in crowd["members"]:
+    for generation in record.generations[::stride]:
+        for member in generation["members"]:
             for key, value in flatten(member["values"]).items():
-                others[key].append((crowd["frames"], value))
+                others[key].append((generation["frames"], value))
     for key in dict.fromkeys(key for _, values in line for key in values):
         own = [(frames, values.get(key)) for frames, values in line]
-        distinct = any(value != own[0][1] for _, value in own + others[key])
-        if distinct or (key in ranges and record.evolves):
+        varies = any(value != own[0][1] for _, value in own + others[key])
+        if varies or (key in ranges and record.evolves):
             yield _value_chart(record, label(key), own, others[key], ranges.get(key, {}))
     scales = [(p["frames"], p["lr_scale"]) for p in record.points if p["lr_scale"] is not None]
     if any(scale != 1 for _, scale in scales):
@@ -173,7 +125,7 @@ def _value_scale(values: list[float], bounds: dict[str, Any]) -> Scale:
         return Scale(low - (abs(low) or 1), high + (abs(high) or 1), [(low, compact(low))])
     log = low > 0 and bounds.get("log", high > 30 * low)
     middle = float(f"{math.sqrt(low * high):.1g}") if log else (low + high) / 2
-    if all(isinstance(value, int) for value in values) and high > low + 1:
+    if all(isinstance(value, int) for value in values):
         middle = round(middle)
     margin = (high / low) ** 0.08 if log else (high - low) * 0.08
     ends = (low / margin, high * margin) if log else (low - margin, high + margin)

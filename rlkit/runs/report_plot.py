@@ -50,30 +50,32 @@ def level_scale(names: Sequence[str]) -> Scale:
 
 @dataclass(frozen=True)
 class Plot:
-    """The run's frames across, and `scale` upwards over `height` pixels."""
+    """Time across, from 0 to `end`, and `scale` upwards over `height` pixels."""
 
-    frames: int
+    end: float
     scale: Scale
     height: int
+    ticks: Sequence[tuple[float, str]] | None = None
+    """The labels across; round numbers if None."""
 
-    def x(self, frames: float) -> str:
-        return f"{100 * frames / self.frames:.2f}%"
+    def x(self, time: float) -> str:
+        return f"{100 * time / self.end:.2f}%"
 
     def y(self, value: float) -> float:
         return round(self.height * (1 - self.scale.share(value)), 1)
 
-    def at(self, frames: float, value: float) -> str:
+    def at(self, time: float, value: float) -> str:
         """A position in a path."""
-        return f"{SPAN * frames / self.frames:.1f},{self.y(value)}"
+        return f"{SPAN * time / self.end:.1f},{self.y(value)}"
 
     def through(self, points: Iterable[tuple[float, float]]) -> str:
         positions = [self.at(*point) for point in points]
         # A step of no length makes a lone point show as a dot.
         return f"M{' '.join(positions)}h0" if positions else ""
 
-    def dot(self, style: str, frames: float, value: float, radius: float, hint: str = "") -> Html:
+    def dot(self, style: str, time: float, value: float, radius: float, hint: str = "") -> Html:
         title = tag("title", hint) if hint else None
-        return tag(f"circle.{style}", title, cx=self.x(frames), cy=self.y(value), r=radius)
+        return tag(f"circle.{style}", title, cx=self.x(time), cy=self.y(value), r=radius)
 
     def draw(self, title: str, paths: Any, marks: Any = None, *, grid: bool = True) -> Html:
         axes = []
@@ -86,11 +88,17 @@ class Plot:
             axes.append(tag("text.y", short, hint, x=-8, y=y))
         bottom = self.height
         axes.append(tag("line.axis", x1=0, x2="100%", y1=bottom, y2=bottom))
-        for frames in round_numbers(0, self.frames, 5, least_step=1):
-            x = self.x(frames)
+        even = [(time, compact(time)) for time in round_numbers(0, self.end, 5, least_step=1)]
+        for time, text in even if self.ticks is None else self.ticks:
+            x = self.x(time)
             axes.append(tag("line.axis", x1=x, x2=x, y1=bottom, y2=bottom + 4))
-            axes.append(tag("text.x", compact(frames), x=x, y=bottom + 18))
+            axes.append(tag("text.x", text, x=x, y=bottom + 18))
         box = f"0 0 {SPAN} {self.height}"
         lines = tag("svg", paths, viewBox=box, preserveAspectRatio="none")
         chart = tag("svg", axes, lines, marks, height=self.height, role="img", aria_label=title)
         return tag("div.plot", chart)
+
+
+def legend(keys: Iterable[tuple[str, str]]) -> Html:
+    """A list of `(CSS classes, text)`."""
+    return tag("ul.legend", (tag("li", tag(f"i.{style}"), text) for style, text in keys))

@@ -105,7 +105,7 @@ def standings_table(record: Record) -> Html:
         chips = [chip(key, show(value)) for key, value in own.items() if key in differing]
         style = "tr.best" if member["id"] == record.best else "tr"
         rows.append(tag(style, [tag("td.number", cell) for cell in cells], tag("td.wide", chips)))
-    headings = ["Rank", "Member", *["Play-off"] * rated, "Return", "Values" if differing else ""]
+    headings = ["Rank", "Member", *["Rating"] * rated, "Return", "Values" if differing else ""]
     return table(headings, rows)
 
 
