@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rlkit.errors import UsageError, suggest
-from rlkit.population import Population, Range, Spec
+from rlkit.population import Population
 from rlkit.population.ranges import NON_NEGATIVE, WHOLE
 from rlkit.trainers import Trainer
 
@@ -101,9 +101,4 @@ def _check(population: Population, name: str, value: Any) -> None:
     if name not in population.tuned:
         hint = suggest(str(name), population.tuned) if population.tuned else "Use Population.tune."
         raise UsageError(f"nothing is tuned as {name!r}. {hint}")
-    if isinstance(value, Range) or (isinstance(value, Spec) and value.ranges()):
-        raise UsageError(f"{name} must be one value, not a range.")
-    tuned = population.tuned[name]
-    tuned.check(value)
-    if isinstance(value, Spec) != isinstance(tuned[0], Spec):
-        raise UsageError(f"{name} must be a value like {tuned[0]!r}, but it is {value!r:.80}.")
+    population.tuned[name].check(value)
