@@ -152,7 +152,7 @@ class Choice(Range[T]):
 
     def __init__(self, *options: T, default: T | None = None) -> None:
         if len(options) == 1 and isinstance(options[0], list | tuple | range | np.ndarray):
-            options = tuple(options[0])
+            options = (*options[0],)
         plain = [x.item() if isinstance(x, np.generic) else as_tuples(x) for x in options]
         try:
             object.__setattr__(self, "options", tuple(dict.fromkeys(plain)))

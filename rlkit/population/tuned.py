@@ -38,17 +38,21 @@ class Tuned(RowHolder, Generic[T]):
     def __setitem__(self, member: int, value: T) -> None:
         """Change one member's value. Whatever was built from it follows at once."""
         member, value = range(len(self._values))[member], _plain(self.name, value)
-        if isinstance(value, Range) or (isinstance(value, Spec) and value.ranges()):
-            raise UsageError(f"One member's {self.name} must be a single value, not a range.")
-        if isinstance(self._values[member], Spec) and not isinstance(value, Spec):
-            raise UsageError(f"{self.name} must be a spec, but it is {value!r}.")
-        for limits in self._limits:
-            limits.check(self.name, value)
+        self.check(value)
         if value != self._values[member]:
             for watcher in self._watchers:
                 watcher(member, value)
             self._values[member] = value
             self._columns.clear()
+
+    def check(self, value: Any) -> None:
+        """Refuse a value that no member could be given."""
+        if isinstance(value, Range) or (isinstance(value, Spec) and value.ranges()):
+            raise UsageError(f"One member's {self.name} must be a single value, not a range.")
+        if isinstance(self._values[0], Spec) and not isinstance(value, Spec):
+            raise UsageError(f"{self.name} must be a spec, but it is {value!r}.")
+        for limits in self._limits:
+            limits.check(self.name, value)
 
     @property
     def values(self) -> list[T]:
