@@ -9,6 +9,9 @@ from gymnasium.spaces import Box
 
 from rlkit.errors import UsageError, require, suggest
 
+# The bound that MuJoCo reports for an actuator that has none.
+UNLIMITED = 1e10
+
 GymStep = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
 
@@ -50,6 +53,7 @@ class DmControlEnv(gym.Env[np.ndarray, np.ndarray]):
         low, high = (
             np.full(actions.shape, end, np.float32) for end in (actions.minimum, actions.maximum)
         )
+        low[low <= -UNLIMITED], high[high >= UNLIMITED] = -np.inf, np.inf
         self.observation_space = Box(-np.inf, np.inf, (size,), np.float32)
         self.action_space = Box(low, high)
         self.render_mode = render_mode

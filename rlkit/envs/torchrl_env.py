@@ -47,6 +47,7 @@ class TorchRLEnv(VectorEnv[Any, Any, Any]):
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         with self._own_rng():
             if seed is not None:
+                torch.default_generator.manual_seed(seed)
                 self._env.set_seed(seed)
             self._current = self._env.reset()
         return self._observe(self._current), {}
@@ -72,7 +73,7 @@ class TorchRLEnv(VectorEnv[Any, Any, Any]):
 
     @contextmanager
     def _own_rng(self) -> Iterator[None]:
-        """TorchRL envs seed, and often draw from, torch's global generator: give each its own."""
+        """TorchRL envs and their specs often draw from the global generator: give each its own."""
         outside = torch.get_rng_state()
         torch.set_rng_state(self._rng_state)
         try:

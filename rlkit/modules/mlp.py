@@ -114,8 +114,8 @@ class MLPSpec(NetworkSpec):
             squares = [old[f"{name}.weight"].square() for name in names]
             for residual in reversed(squares[1:]):
                 heard = heard + heard @ residual
-            fed = sum(square.sum(1) for square in squares)
-            fed = fed + sum(old[f"{name}.bias"].square() for name in names)
+            biases = torch.stack([old[f"{name}.bias"] for name in names], 1)
+            fed = torch.cat([*squares, biases.square()], 1).sum(1)
             best = (fed * heard).topk(min(self.width, new.width)).indices.sort().values
             kept = [best] * len(group) + kept
             heard = heard[best] @ squares[0][best]
