@@ -8,6 +8,7 @@ import torch
 from cli_rigs import TINY_PPO, rlkit
 
 from rlkit.cli.returns import mean_interval
+from rlkit.recipes import build_trainer
 from rlkit.runs import load_policy, read_manifest
 
 
@@ -60,6 +61,24 @@ def test_seeds_report_each_agent_and_their_interval():
     text = rlkit("resume run --quiet").out
     assert all(f"{each:.2f} over 3 episodes" in text for each in returns)
     assert "95% interval {:.2f} to {:.2f}".format(*result["interval"]) in text
+
+
+def test_a_diverged_seed_is_named_and_the_warning_has_a_line_of_its_own(monkeypatch):
+    def build_with_a_nan(config):
+        trainer = build_trainer(config)
+        with torch.no_grad():
+            next(trainer.loss_module.parameters())[1] = torch.nan
+        return trainer
+
+    monkeypatch.setattr("rlkit.recipes.running.build_trainer", build_with_a_nan)
+    options = TINY_PPO.replace("--quiet", "--json")
+    outcome = rlkit(f"train ppo --env Pendulum-v1 {options} --seeds 3")
+    result = outcome.json()
+    first, lost, last = result["agent_returns"]
+    assert lost is None and result["mean_return"] == pytest.approx((first + last) / 2)
+    assert "frames/s" in outcome.err
+    for warning in "Member 1 diverged", "1 of 3 agents diverged":
+        assert any(s.startswith(f"rlkit: warning: {warning}") for s in outcome.err.splitlines())
 
 
 def test_one_agent_with_a_range_is_told_so():
