@@ -75,8 +75,8 @@ def test_ppo(variant, ending):
 @ENDINGS
 @pytest.mark.parametrize("variant", ["sac", "redq"])
 def test_soft_actor_critics(variant, ending):
-    sizes = {"frames": 800, "init_random_frames": 120, "updates_per_frame": 1.0, "batch_size": 32}
-    loss = trained(variant, ending, **sizes, alpha_init=0.01, tau=0.2, lr=0.01)
+    sizes = {"frames": 1360, "init_random_frames": 304, "updates_per_frame": 1.0, "batch_size": 64}
+    loss = trained(variant, ending, **sizes, alpha_init=0.01, tau=0.2, activation="elu")
     best = torch.full((2, 2, 1), 3.0)
     close(loss.critics(STATES, best).mean(1), best_values(ending), 0.12)
     close(loss.critics(STATES, best - 2).mean(1)[:, 1], best_values(ending)[:, 1] - 1, 0.15)
