@@ -93,8 +93,8 @@ def make_env(
         normalize_observations: Standardise each network's input with its member's running
             statistics. Batches stay raw.
         reward_scale: Multiplies the rewards in batches. Reported returns stay unscaled.
-        vectorize: Use the id's native vector env, if it has one. That is faster, but its open
-            episodes restart when a run resumes or the population narrows.
+        vectorize: Use the id's native vector env, if it has one and no frames are skipped. That is
+            faster, but its open episodes restart when a run resumes or the population narrows.
         env_kwargs: Passed to the env's constructor or factory.
     """
     source = EnvSource(env, frame_skip=frame_skip, vectorize=vectorize, env_kwargs=env_kwargs)

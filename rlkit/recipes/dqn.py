@@ -11,7 +11,7 @@ from rlkit.modules import EGreedy, QNetwork
 from rlkit.objectives import DQNLoss, SoftUpdate
 from rlkit.objectives.dqn import DISTANCES
 from rlkit.optim import Adam
-from rlkit.population import Choice, Integer, LogUniform, Uniform
+from rlkit.population import Choice, Integer, LogUniform
 from rlkit.population.ranges import FRACTION, NON_NEGATIVE, POSITIVE, SHARE, WHOLE
 from rlkit.recipes.config import shared, tunable
 from rlkit.recipes.wiring import ReplayConfig, add_replay, tune_settings
@@ -25,8 +25,7 @@ class DQNConfig(ReplayConfig):
     name = "dqn"
     action_spaces = (Discrete,)
 
-    envs_per_member: int = 4
-    frames_per_batch: int = 128
+    envs_per_member: int = 8
     batch_size: Any = 64
     updates_per_frame: Any = 0.25
     depth: Any = Integer(1, 3, default=2)
@@ -34,8 +33,8 @@ class DQNConfig(ReplayConfig):
     activation: Any = Choice("relu", "elu", default="relu")
 
     lr: Any = tunable(LogUniform(1e-4, 5e-3, default=1e-3), NON_NEGATIVE, "The learning rate")
-    gamma: Any = tunable(Uniform(0.97, 0.997, default=0.99), FRACTION, "The discount")
-    tau: Any = tunable(LogUniform(2e-3, 0.1, default=0.02), SHARE, "The target's step per update")
+    gamma: Any = tunable(Choice(0.95, 0.98, 0.99, 0.995, default=0.99), FRACTION, "The discount")
+    tau: Any = tunable(LogUniform(5e-3, 0.1, default=0.04), SHARE, "The target's step per update")
     epsilon_end: Any = tunable(
         LogUniform(0.01, 0.2, default=0.05), FRACTION, "The final chance of a random action"
     )

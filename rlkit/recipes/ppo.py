@@ -35,9 +35,11 @@ class PPOConfig(RecipeConfig):
     normalize_rewards: bool = shared(True, bool, "Scale rewards by the spread of the return")
     batch_size: Any = tunable(256, COUNT, "Steps in a minibatch")
     num_epochs: Any = tunable(8, COUNT, "Passes over each rollout")
-    lr: Any = tunable(LogUniform(1e-4, 5e-3, default=1e-3), NON_NEGATIVE, "The learning rate")
-    gamma: Any = tunable(Uniform(0.97, 0.999, default=0.995), FRACTION, "The discount")
-    lmbda: Any = tunable(Uniform(0.85, 0.99, default=0.95), FRACTION, "GAE's lambda")
+    lr: Any = tunable(LogUniform(2e-4, 5e-3, default=1e-3), NON_NEGATIVE, "The learning rate")
+    gamma: Any = tunable(
+        Choice(0.95, 0.98, 0.99, 0.997, 0.999, default=0.997), FRACTION, "The discount"
+    )
+    lmbda: Any = tunable(Uniform(0.9, 0.99, default=0.97), FRACTION, "GAE's lambda")
     clip_epsilon: Any = tunable(Uniform(0.1, 0.4, default=0.2), POSITIVE, "The ratio's clip")
     entropy_coeff: Any = tunable(
         LogUniform(1e-4, 3e-2, default=3e-3), NON_NEGATIVE, "The weight of the entropy bonus"
