@@ -75,8 +75,11 @@ class Network(MemberWeights):
     def _check_fits(self) -> None:
         weights = 0
         for spec, members in Counter(self.spec.values[:SIZING_SAMPLE]).items():
-            with torch.device("meta"):
-                module = spec.build(self.inputs, self.outputs)
+            try:
+                with torch.device("meta"):
+                    module = spec.build(self.inputs, self.outputs)
+            except (RuntimeError, NotImplementedError):
+                module = self._build(spec, seed=0)  # It reads values, which meta tensors lack.
             weights += members * sum(parameter.numel() for parameter in module.parameters())
         size = self.population.size
         needed = BYTES_PER_WEIGHT * (self.copies or 1) * weights * max(size / SIZING_SAMPLE, 1)
@@ -133,6 +136,9 @@ class Network(MemberWeights):
         if spec not in self._skeletons:
             self._skeletons[spec] = self._build(spec, seed=0).to(x.device)
         weights = block.split(flat)
+        for name, parameter in self._skeletons[spec].named_parameters():
+            if not parameter.requires_grad:
+                weights[name] = weights[name].detach()
         return torch.stack(
             [
                 torch.func.functional_call(self._skeletons[spec], _copy(weights, index), x[index])
@@ -190,6 +196,14 @@ class Network(MemberWeights):
 
     def _fresh(self, spec: NetworkSpec) -> Weights:
         module = self._build(spec, int(self._rng.integers(2**62)), self._output_gain)
+        if type(spec) is not MLPSpec:
+            with torch.no_grad():
+                shape = tuple(module(torch.zeros(2, self.inputs)).shape)
+            if shape != (2, self.outputs):
+                raise UsageError(
+                    f"{spec} maps a batch of 2 to the shape {shape}, but {self.name} needs "
+                    f"{self.outputs} outputs."
+                )
         device = self.population.device
         return {name: value.detach().to(device) for name, value in module.named_parameters()}
 

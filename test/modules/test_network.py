@@ -182,9 +182,32 @@ class NormedSpec(NetworkSpec):
         return nn.Sequential(nn.BatchNorm1d(inputs), nn.Linear(inputs, outputs))
 
 
+@dataclass(frozen=True)
+class OneOutputSpec(NetworkSpec):
+    def build(self, inputs, outputs):
+        return nn.Linear(inputs, 1)
+
+
+@dataclass(frozen=True)
+class FixedFeaturesSpec(NetworkSpec):
+    def build(self, inputs, outputs):
+        features = nn.Linear(inputs, 5).requires_grad_(False)
+        features.weight /= features.weight.norm().item()
+        return nn.Sequential(features, nn.Linear(5, outputs))
+
+
+def test_a_spec_may_read_its_weights_and_freeze_some():
+    network = Network(Population(2), FixedFeaturesSpec(), 3, 2)
+    network(torch.ones(2, 4, 3)).sum().backward()
+    gradients = network.gradients(1)
+    assert not gradients["0.weight"].any()
+    assert gradients["1.weight"].all()
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
+        (lambda: Network(Population(), OneOutputSpec(), 3, 2), "needs 2 outputs"),
         (lambda: Network(Population(), 64, 3, 1), "needs a spec"),
         (lambda: Network(Population(), NormedSpec(), 3, 1), "running statistics"),
         (lambda: Network(Population(), MLPSpec(3, 10**7), 3, 1), "GiB"),
