@@ -80,9 +80,12 @@ class Checkpoints:
             return path, state
         raise RunError(" ".join([*problems, f"{self.directory} holds no checkpoint that loads."]))
 
-    def restore(self, trainer: Trainer) -> tuple[Path, dict[str, Any]]:
-        """`load`, and put the state into `trainer`."""
+    def restore(self, trainer: Trainer, *, strict: bool = True) -> tuple[Path, dict[str, Any]]:
+        """`load`, and put the state into `trainer`. Unless `strict`, it may lack some modules."""
         path, state = self.load()
+        if not strict:
+            modules = state["trainer"]["modules"]
+            state["trainer"]["modules"] = {k: v for k, v in modules.items() if k in trainer.modules}
         try:
             trainer.load_state_dict(state["trainer"])
         except RlkitError:
@@ -96,10 +99,13 @@ class Checkpoints:
 
 
 def load_checkpoint(directory: str | os.PathLike[str], trainer: Trainer) -> None:
-    """Put a run's newest sound checkpoint into a trainer that is wired alike. Writes nothing."""
+    """Put a run's newest sound checkpoint into a trainer that is wired alike. Writes nothing.
+
+    The trainer needs no `Run` or `Log`: the state of modules that it lacks is passed over.
+    """
     run = Path(directory).expanduser()
     check_same_task(run, read_manifest(run), trainer)
-    Checkpoints(run).restore(trainer)
+    Checkpoints(run).restore(trainer, strict=False)
 
 
 def _number(path: Path) -> int:

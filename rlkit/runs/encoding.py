@@ -1,6 +1,7 @@
 """From a nest of state to strict JSON and named tensors, and back."""
 
 import math
+from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
 
@@ -40,6 +41,10 @@ def encode_state(state: Any) -> tuple[Any, dict[str, Tensor]]:
         if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
             kind = "$array" if isinstance(value, np.ndarray) else "$scalar"
             return {kind: store(_from_numpy(np.asarray(value), path), path)}
+        if isinstance(value, torch.device):
+            return {"$device": str(value)}
+        if isinstance(value, torch.Size):
+            return {"$size": list(value)}
         if isinstance(value, list | tuple):
             items = [encode(item, f"{path}/{index}") for index, item in enumerate(value)]
             return items if isinstance(value, list) else {"$tuple": items}
@@ -47,6 +52,10 @@ def encode_state(state: Any) -> tuple[Any, dict[str, Tensor]]:
             return {"$tensordict": [list(value.batch_size), encode(dict(value.items()), path)]}
         if not isinstance(value, Mapping):
             raise _unstorable(path, f"a {type(value).__name__}")
+        if isinstance(value, OrderedDict):
+            # Modules and TensorDicts keep versions and batch sizes in this attribute.
+            metadata = encode(getattr(value, "_metadata", None), f"{path}/_metadata")
+            return {"$ordered": [encode(dict(value), path), metadata]}
         if all(type(key) is str and not key.startswith("$") for key in value):
             return {key: encode(item, f"{path}/{key}") for key, item in value.items()}
         return {"$dict": [[encode(k, path), encode(v, f"{path}/{k}")] for k, v in value.items()]}
@@ -73,6 +82,15 @@ def decode_state(data: Any, tensors: Mapping[str, Tensor]) -> Any:
                 return tuple(decode(items))
             case "$tensordict", [batch_size, entries]:
                 return TensorDict(decode(entries), batch_size)
+            case "$ordered", [entries, metadata]:
+                ordered: Any = OrderedDict(decode(entries))
+                if metadata is not None:
+                    ordered._metadata = decode(metadata)
+                return ordered
+            case "$device", name:
+                return torch.device(name)
+            case "$size", sizes:
+                return torch.Size(sizes)
             case "$dict", pairs:
                 return dict(decode(pairs))
         return {key: decode(item) for key, item in value.items()}

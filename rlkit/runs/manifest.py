@@ -18,6 +18,13 @@ from rlkit.trainers import Trainer
 
 VERSION = 1
 MANIFEST, CONFIG = "run.json", "config.toml"
+FIELDS: dict[str, Any] = {
+    "recipe": str | None,
+    "config": dict | None,
+    "env": dict | None,
+    "members": int,
+    "packages": dict,
+}
 PACKAGES = (
     *("torch", "tensordict", "torchrl", "numpy", "safetensors"),
     *("gymnasium", "box2d", "mujoco", "dm-control"),
@@ -47,12 +54,13 @@ def make_manifest(trainer: Trainer, recipe: RecipeRecord | None) -> dict[str, An
         "recipe": None if recipe is None else recipe.name,
         "config": None if recipe is None else recipe.config,
         "env": _describe_env(trainer.collector.env.source),
+        "members": trainer.population.size,
         "packages": package_versions(),
     }
 
 
 def read_manifest(directory: str | os.PathLike[str]) -> dict[str, Any]:
-    """A run's `version`, `recipe`, `config`, `env` and `packages`.
+    """A run's `version`, `recipe`, `config`, `env`, first `members` and `packages`.
 
     `recipe` and `config` are None for a hand-wired run. `env` holds `id`, `frame_skip` and
     `env_kwargs`, or is None if the env cannot be made again from data.
@@ -63,8 +71,7 @@ def read_manifest(directory: str | os.PathLike[str]) -> dict[str, Any]:
         if not isinstance(manifest, dict):
             raise ValueError("it is no JSON object")
         check_version(path, manifest.get("version"), VERSION)
-        kinds = {"recipe": str | None, "config": dict | None, "env": dict | None, "packages": dict}
-        for key, kind in kinds.items():
+        for key, kind in FIELDS.items():
             if not isinstance(manifest.get(key, ...), kind):
                 raise ValueError(f"its {key} is missing or of the wrong type")
     except UsageError:
@@ -83,6 +90,11 @@ def check_same_task(run: Path, manifest: Mapping[str, Any], trainer: Trainer) ->
     saved, now = manifest["env"], _describe_env(trainer.collector.env.source)
     if saved and now and saved["id"] != now["id"]:
         raise UsageError(f"The run in {run} is on {saved['id']}, but this one is on {now['id']}.")
+    # Loading would drop surplus members in silence, as if the run had narrowed.
+    if (last := max(trainer.population.ids)) >= manifest["members"]:
+        raise UsageError(
+            f"The run in {run} began with {manifest['members']} members, not {last + 1}."
+        )
 
 
 def package_versions() -> dict[str, str]:
