@@ -1,5 +1,7 @@
 """The stacked pass, with its hand-written gradient, against autograd on plain modules."""
 
+from dataclasses import dataclass
+
 import pytest
 import torch
 from core_rigs import (
