@@ -21,6 +21,7 @@ REPORTS_PER_TRIAL = 4
 
 TASKS: dict[str, RecipeConfig] = {
     "ppo-lunarlander": PPOConfig(env="LunarLander-v3", frames=320_000),
+    "ppo-double-pendulum": PPOConfig(env="InvertedDoublePendulum-v5", frames=160_000),
     "ppo-pendulum": PPOConfig(env="Pendulum-v1", frames=160_000),
     "dqn-cartpole": DQNConfig(env="CartPole-v1", frames=64_000),
     # Small networks, and a warm-up that leaves an eighth of the budget most of its frames.

@@ -32,9 +32,10 @@ def time_rlkit(workload: str, population: int, frames: int | None = None, **chan
     from rlkit.trainers import Log, ProgressBar
 
     settings = SETTINGS[workload] | changes
-    # With a shared buffer, the random frames are split among the members.
-    if "init_random_frames" in settings:
+    # These count all the frames in the shared buffer, and a workload's count one member's.
+    if "updates_per_frame" in settings:
         settings["init_random_frames"] *= population
+        settings["updates_per_frame"] /= population
     warm_up, timed = WARM_UP[workload] * population, (frames or FRAMES[workload]) * population
     # All members stay to the end, so that the work per frame is that of the full population.
     settings |= {"population": population, "final_population": population}

@@ -11,7 +11,7 @@ from rlkit.evolution.lineage import Generation, open_generation, record_child
 from rlkit.evolution.mutation import Mutate, Mutation
 from rlkit.evolution.narrowing import Halving, Narrowing
 from rlkit.evolution.playoff import Playoff
-from rlkit.evolution.ratings import Ratings
+from rlkit.evolution.ratings import CLEAR_LEAD, Ratings
 from rlkit.evolution.selection import Migrant, Selection, Tournament
 from rlkit.population import Member, Population, Spec
 from rlkit.population.ranges import COUNT
@@ -24,6 +24,8 @@ class Evolution:
     """At each generation: rate the members, drop some, replace some by clones, and mutate those.
 
     Members that are not replaced are never mutated. One that diverges is replaced at once.
+    Narrowing never drops the incumbent: at first the member at the defaults, and then whoever has
+    clearly beaten it. Where ratings are only noise, a run thus falls back on the defaults.
 
     Args:
         population: The trainer's population.
@@ -66,6 +68,7 @@ class Evolution:
         self.generations, self.every_frames = generations, every_frames
         self.history: list[Generation] = []
         self._first_size = population.size
+        self._incumbent = population.ids[0] if population.default_members else None
         self._rng = population.rng("evolution")
         self._check_size(population.size)
 
@@ -85,8 +88,7 @@ class Evolution:
             raise UsageError("Evolution was built for another population than the trainer's.")
         self._trainer = trainer
         trainer.register_module(name, self)
-        if self.playoff is not None:
-            trainer.register_op("setup", self.playoff.reserve, trainer=trainer)
+        trainer.register_op("setup", self._reserve_frames)
         period = self.every_frames
         if period is None:
             period = max(trainer.total_frames // self.generations, 1)
@@ -103,9 +105,23 @@ class Evolution:
         """Run one generation now."""
         ratings = self._rate()
         record = self._open("generation", ratings)
+        self._challenge_incumbent(ratings)
         ratings = self._narrow(ratings, record)
         if self._suits_selection(len(ratings)):
             self._breed(self._checked(self.selection(ratings, self._rng)), record)
+        self._reserve_frames()
+
+    def _reserve_frames(self) -> None:
+        if self.playoff is not None:
+            self.playoff.reserve(self._trainer)
+
+    def _challenge_incumbent(self, ratings: Ratings) -> None:
+        ids = self.population.ids
+        held = ids.index(self._incumbent) if self._incumbent in ids else None
+        for row in ratings.order:
+            if held is None or ratings.beats(row, held, CLEAR_LEAD):
+                self._incumbent = ids[row]
+                return
 
     def _rate(self) -> Ratings:
         past = [record for record in self.history if record["kind"] == "generation"]
@@ -144,6 +160,9 @@ class Evolution:
         order = ratings.order
         if size >= len(order) or not ratings.beats(order[0], order[-1]):
             return ratings
+        if self._incumbent in self.population.ids:
+            incumbent = self.population.ids.index(self._incumbent)
+            order.sort(key=lambda row: row != incumbent)
         for row in order[size:]:
             record["members"][row]["dropped"] = True
         kept = sorted(order[:size])
@@ -177,6 +196,8 @@ class Evolution:
                             child.set(name, value)
                 else:
                     notes += filter(None, (mutate(child, self._rng) for mutate in self.mutations))
+                if child.id == self._incumbent:
+                    self._incumbent = population.ids[parent]
                 record_child(record, child, population.ids[parent], before[parent], notes)
 
     def _rescue(self) -> None:
@@ -204,7 +225,7 @@ class Evolution:
         self._open("final", ratings)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"history": self.history}
+        return {"history": self.history, "incumbent": self._incumbent}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.history = list(state["history"])
+        self.history, self._incumbent = list(state["history"]), state["incumbent"]

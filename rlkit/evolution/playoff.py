@@ -33,7 +33,8 @@ class Playoff:
         trainer.register_op("finish", self.play, trainer=trainer)
 
     def reserve(self, trainer: Trainer) -> None:
-        trainer.reserved_frames = int(self.share * trainer.total_frames)
+        contested = trainer.population.size > 1
+        trainer.reserved_frames = int(self.share * trainer.total_frames) if contested else 0
 
     def play(self, trainer: Trainer) -> Ratings | None:
         population = trainer.population

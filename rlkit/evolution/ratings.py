@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+CLEAR_LEAD = 1.5
+"""In standard errors of a difference: the default for what counts as more than noise."""
+
 
 @dataclass(frozen=True)
 class Ratings:

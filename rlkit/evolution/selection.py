@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from rlkit.errors import UsageError
-from rlkit.evolution.ratings import Ratings
+from rlkit.evolution.ratings import CLEAR_LEAD, Ratings
 from rlkit.population.ranges import COUNT, NON_NEGATIVE, Limits
 
 Selection = Callable[[Ratings, np.random.Generator], Mapping[int, int]]
@@ -30,7 +30,7 @@ class Tournament:
         margin: The lead, in standard errors, that counts as clear.
     """
 
-    def __init__(self, size: int = 2, *, elite: int = 1, margin: float = 1.0) -> None:
+    def __init__(self, size: int = 2, *, elite: int = 1, margin: float = CLEAR_LEAD) -> None:
         Limits(2, integer=True).check("The tournament size", size)
         COUNT.check("elite", elite)
         NON_NEGATIVE.check("margin", margin)
@@ -55,7 +55,7 @@ class Tournament:
 class Truncation:
     """Each of the worst `share` is replaced by one of the best `share` that is clearly better."""
 
-    def __init__(self, share: float = 0.25, *, margin: float = 1.0) -> None:
+    def __init__(self, share: float = 0.25, *, margin: float = CLEAR_LEAD) -> None:
         Limits(0, 0.5, above_low=True).check("The truncation share", share)
         NON_NEGATIVE.check("margin", margin)
         self.share, self.margin = share, margin

@@ -30,7 +30,10 @@ class QNetwork(NetworkPolicy):
 
 
 class EGreedy(Policy):
-    """Acts at random with a chance that goes from `start` to `end` in a member's first frames."""
+    """Acts at random with a chance that goes from `start` to `end` in a member's first frames.
+
+    With `pooled`, as suits a shared replay buffer, all members' frames count.
+    """
 
     def __init__(
         self,
@@ -39,6 +42,7 @@ class EGreedy(Policy):
         start: Tunable[float] = 1.0,
         end: Tunable[float] = 0.05,
         anneal_frames: Tunable[float] = 10_000,
+        pooled: bool = False,
     ) -> None:
         super().__init__(greedy.env)
         if not isinstance(self.env.action_space, Discrete):
@@ -46,7 +50,7 @@ class EGreedy(Policy):
                 f"EGreedy needs Discrete actions, but {self.env.name} has {self.env.action_space}."
             )
         population = self.population
-        self.greedy = greedy
+        self.greedy, self.pooled = greedy, pooled
         self.start = population.setting("epsilon_start", start, FRACTION)
         self.end = population.setting("epsilon_end", end, FRACTION)
         self.anneal_frames = population.setting("anneal_frames", anneal_frames, NON_NEGATIVE)
@@ -64,7 +68,7 @@ class EGreedy(Policy):
         count = flat_size(self.env.action_space)
         random = (pick * count).long().clamp_(max=count - 1)
         noise = torch.where(coin < self.epsilon.view(-1, 1, 1), random, -1)
-        self._schedule["frames"].add_(steps * envs)
+        self._schedule["frames"].add_(steps * envs * (self.population.size if self.pooled else 1))
         return noise
 
     def act(self, observation: Tensor, noise: Tensor | None = None) -> Tensor:

@@ -38,7 +38,7 @@ class DQNConfig(ReplayConfig):
     epsilon_end: Any = tunable(
         LogUniform(0.01, 0.2, default=0.05), FRACTION, "The final chance of a random action"
     )
-    exploration_frames: Any = tunable(10_000, WHOLE, "A member's steps until epsilon_end holds")
+    exploration_frames: Any = tunable(10_000, WHOLE, "Steps in a buffer until epsilon_end holds")
     max_grad_norm: Any = tunable(10.0, POSITIVE, "The gradient is clipped to this norm")
     double: bool = shared(True, bool, "Choose the target's action with the online network")
     loss_function: str = shared("l2", tuple(DISTANCES), "The distance to the target")
@@ -47,7 +47,12 @@ class DQNConfig(ReplayConfig):
 def build(config: DQNConfig, env: PopulationEnv) -> Trainer:
     tuned = tune_settings(config, env.population)
     q = QNetwork(env, tuned["network"])
-    policy = EGreedy(q, end=tuned["epsilon_end"], anneal_frames=tuned["exploration_frames"])
+    policy = EGreedy(
+        q,
+        end=tuned["epsilon_end"],
+        anneal_frames=tuned["exploration_frames"],
+        pooled=config.shares_replay,
+    )
     loss = DQNLoss(
         q, gamma=tuned["gamma"], double=config.double, loss_function=config.loss_function
     )

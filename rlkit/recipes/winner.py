@@ -15,9 +15,10 @@ from rlkit.population.ranges import NON_NEGATIVE, WHOLE
 from rlkit.recipes.config import RecipeConfig, Setting
 from rlkit.recipes.config_file import blaming, config_from_data, config_to_toml
 from rlkit.recipes.parsing import match_keys, match_name, parse_single
-from rlkit.recipes.wiring import NETWORK_FIELDS
+from rlkit.recipes.wiring import NETWORK_FIELDS, ReplayConfig
 from rlkit.runs import read_manifest
 from rlkit.runs.files import write_atomically
+from rlkit.runs.history import Point
 from rlkit.runs.report_data import Record, read_record
 from rlkit.trainers import Trainer
 
@@ -67,6 +68,16 @@ def _as_settings(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def _replay_config(config: RecipeConfig, record: Record) -> RecipeConfig:
     first = current = _as_settings(record.line[0].values)
+    # With a shared buffer, the line learned from all members' frames.
+    pooled = isinstance(config, ReplayConfig) and config.shares_replay
+
+    def span(point: Point) -> tuple[int, int]:
+        """The frames that the line had learned from, before and after a batch."""
+        began, ended = point["began"], point["member_frames"]
+        if not pooled:
+            return began, ended
+        return point["frames"] - (ended - began) * len(point["returns"]), point["frames"]
+
     entries: dict[int, dict[str, Any]] = {}
     for step in record.line:
         settings = _as_settings(step.values)
@@ -74,9 +85,9 @@ def _replay_config(config: RecipeConfig, record: Record) -> RecipeConfig:
             if "depth" in changed:
                 # Left out, it would be chosen afresh; the line may have gone another way.
                 changed["skips"] = settings["skips"]
-            entries[step.point["began"]] = changed
+            entries[span(step.point)[0]] = changed
         current = settings
-    scales = [(p["member_frames"], p["lr_scale"]) for p in record.points]
+    scales = [(span(point)[1], point["lr_scale"]) for point in record.points]
     knots = _corners([(frame, scale) for frame, scale in scales if scale is not None])
     if any(scale != 1 for _, scale in knots):
         for frame, scale in knots:
@@ -84,7 +95,7 @@ def _replay_config(config: RecipeConfig, record: Record) -> RecipeConfig:
     return dataclasses.replace(
         config,
         population=1,
-        frames=record.member_frames,
+        frames=record.points[-1]["frames"] if pooled else record.member_frames,
         final_lr_scale=1.0,
         schedule=tuple({"frame": frame, **entries[frame]} for frame in sorted(entries)),
         **first,

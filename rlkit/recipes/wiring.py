@@ -101,7 +101,7 @@ class ReplayConfig(RecipeConfig):
     buffer_size: int = shared(1_000_000, COUNT, "Transitions in a replay buffer")
     shared_replay: bool = shared(True, bool, "An evolving population has one buffer for all")
     batch_size: Any = tunable(256, COUNT, "Transitions in an update")
-    updates_per_frame: Any = tunable(1.0, POSITIVE, "Updates per step that a member takes")
+    updates_per_frame: Any = tunable(1.0, POSITIVE, "A member's updates per step in its buffer")
 
     @property
     def shares_replay(self) -> bool:

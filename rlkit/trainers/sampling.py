@@ -17,8 +17,9 @@ class Replay:
     Args:
         buffer: Where the transitions go.
         batch_size: Transitions per member in a sample.
-        updates_per_frame: If given, the updates per step that a member takes, in place of the
-            trainer's `optim_steps_per_batch`.
+        updates_per_frame: If given, a member's updates per step that enters its buffer, in place
+            of the trainer's `optim_steps_per_batch`. In a shared buffer, all members' steps count,
+            so each member learns as much as one agent would from the whole budget.
     """
 
     def __init__(
@@ -47,8 +48,10 @@ class Replay:
     def _plan(self, batch: TensorDictBase) -> None:
         trainer = self._trainer
         if self.updates_per_frame is not None:
-            end, ratio = trainer.collector.member_frames, self.updates_per_frame.array()
-            start = end - batch.numel() // len(ratio)
+            end, added = trainer.collected_frames, batch.numel()
+            if not self.buffer.shared:
+                end, added = trainer.collector.member_frames, added // trainer.population.size
+            start, ratio = end - added, self.updates_per_frame.array()
             trainer.epoch_steps = (np.floor(end * ratio) - np.floor(start * ratio)).astype(int)
         trainer.epoch_steps = trainer.epoch_steps * self.buffer.can_sample()
         if (active := trainer.population.active) is not None:

@@ -26,7 +26,9 @@ SMALL = {
     "logger": "none",
 }
 PPO = PPOConfig(**SMALL, frames=64, num_epochs=1)
-DQN = DQNConfig(**SMALL, frames=64, updates_per_frame=0.1, init_random_frames=16)
+DQN = DQNConfig(
+    **SMALL, frames=64, updates_per_frame=0.1, init_random_frames=16, shared_replay=False
+)
 
 
 def read(path, **changes):
@@ -104,6 +106,24 @@ def test_a_replay_on_a_fresh_seed_takes_each_value_at_its_frame(evolved):
     assert [scale for _, scale, _ in seen] == pytest.approx(scales, abs=1e-6)
     # Half as many members spend the budget, and so the learning rate, half as fast.
     assert scales[1] - scales[2] == pytest.approx(2 * (scales[-4] - scales[-3]))
+
+
+def test_a_line_that_shared_a_buffer_is_replayed_over_all_members_frames(tmp_path, monkeypatch):
+    def swap(ratings, rng):
+        return {0: 1, 1: 0}
+
+    monkeypatch.setattr(wiring, "Tournament", lambda: swap)
+    changes = {"population": 2, "final_population": 2, "frames": 640, "generations": 4}
+    trainer = train(dataclasses.replace(DQN, shared_replay=True, **changes), tmp_path)
+    config = read(tmp_path / "schedule.toml", seed=7)
+    changed_at = {
+        entry["frame"] for entry in config.schedule if entry.keys() - {"frame", "lr_scale"}
+    }
+    assert changed_at == {160, 320, 480}
+    replay = build_trainer(config)
+    replay.train()
+    assert replay.optim_steps == pytest.approx(trainer.optim_steps, abs=1)
+    assert replay.population[0].values == trainer.population.best().values
 
 
 def test_a_replay_resumes_exactly(evolved, tmp_path, monkeypatch):

@@ -39,14 +39,21 @@ def test_replay_samples_what_was_collected_from_all_members_or_ones_own(shared):
     assert set(points(samples[0], 0)) == {*points(rollouts[0], 0), *others}
 
 
-def test_replay_carries_a_fractional_update_ratio_over_batches():
+@pytest.mark.parametrize(
+    ("shared", "expected"),
+    [
+        (False, [[0, 2], [1, 2], [1, 2], [1, 2], [1, 2]]),
+        (True, [[1, 4], [2, 4], [1, 4], [2, 4], [2, 4]]),
+    ],
+)
+def test_replay_carries_a_fractional_ratio_of_the_steps_in_a_members_buffer(shared, expected):
     trainer = tiny_dqn(2, batches=5, replay=False)
-    replay = Replay(ReplayBuffer(100), batch_size=4, updates_per_frame=0.1)
+    replay = Replay(ReplayBuffer(100, shared=shared), batch_size=4, updates_per_frame=0.1)
     replay.register(trainer)
     replay.updates_per_frame[1] = 0.25
     steps = watch(trainer, "post_epoch", lambda: trainer.epoch_steps.tolist())
     trainer.train()
-    assert steps == [[0, 2], [1, 2], [1, 2], [1, 2], [1, 2]]
+    assert steps == expected
 
 
 def test_minibatches_give_each_member_each_of_its_steps_once_an_epoch():
