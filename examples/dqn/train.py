@@ -14,14 +14,14 @@ from rlkit.trainers import AnnealLR, ProgressBar, Replay, Trainer
 
 frames = int(sys.argv[1]) if len(sys.argv) > 1 else 200_000
 population = Population(size=8, seed=0)
-env = make_env("CartPole-v1", population, envs_per_member=4)
+env = make_env("CartPole-v1", population, envs_per_member=4, normalize_observations=True)
 
 q = QNetwork(env, population.tune("network", MLPSpec(Integer(1, 3), Integer(32, 128))))
 loss = DQNLoss(q, gamma=population.tune("gamma", Uniform(0.97, 0.997)))
 trainer = Trainer(
     collector=Collector(env, EGreedy(q, anneal_frames=4_000), frames_per_batch=128),
     loss_module=loss,
-    optimizer=Adam(loss, lr=population.tune("lr", LogUniform(2e-4, 5e-3)), max_grad_norm=10),
+    optimizer=Adam(loss, lr=population.tune("lr", LogUniform(2e-4, 5e-3))),
     optim_steps_per_batch=32,
     total_frames=frames,
 )
