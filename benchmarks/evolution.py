@@ -3,8 +3,8 @@
     python benchmarks/evolution.py run       # resumable; start one per core
     python benchmarks/evolution.py table
 
-Results are appended to results/evolution.jsonl. Seeds from 0 are the ones that get reported:
-develop with `--first-seed 100 --results OTHER_FILE`.
+Results are appended to results/evolution.jsonl: delete it to measure changed code. Seeds from 0
+are the ones that get reported: develop with `--first-seed 100 --results OTHER_FILE`.
 """
 
 import argparse
@@ -14,13 +14,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from evolution_arms import ARMS, TASKS
+from evolution_arms import ARMS, TASKS, applies
+from records import RESULTS, pending, read_results, save_result
 from scipy import stats
-from scoring import RESULTS, pending, read_results, save_result, score_best
+from scoring import score_best
 
 COMPARISONS = [
     ("evolution", "random"),
     ("evolution", "tpe"),
+    ("evolution", "random-shared"),
     ("evolution", "cloning"),
     ("evolution", "single"),
     ("evolution-half", "random"),
@@ -44,6 +46,8 @@ def run(task: str, arm: str, seed: int) -> dict[str, Any]:
 
 def difference(first: np.ndarray, second: np.ndarray) -> str:
     """The difference of the means, with a 95% percentile bootstrap interval over repeats."""
+    if min(len(first), len(second)) < 2:
+        return ""
     low, high = stats.bootstrap(
         (first, second),
         lambda a, b, axis: a.mean(axis) - b.mean(axis),
@@ -65,14 +69,18 @@ def print_tables(results: list[dict[str, Any]]) -> None:
 
     def summary(task: str, arm: str) -> str:
         returns = column(task, arm)
+        if len(returns) < 2:
+            return ""
         return f"{returns.mean():.0f} ± {stats.sem(returns):.0f} ({len(returns)})"
 
     def cost(task: str, arm: str) -> str:
+        if not len(column(task, arm)):
+            return ""
         steps, seconds = (column(task, arm, f).mean() for f in ("gradient_steps", "cpu_seconds"))
         return f"{steps:,.0f} / {seconds:.1f}"
 
     tasks = [task for task in TASKS if any(r["task"] == task for r in results)]
-    arms = [arm for arm in ARMS if all(len(column(task, arm)) > 1 for task in tasks)]
+    arms = [arm for arm in ARMS if any(len(column(task, arm)) > 1 for task in tasks)]
     table("Return (repeats)", {arm: [summary(task, arm) for task in tasks] for arm in arms})
     differences = {
         f"{a} - {b}": [difference(column(task, a), column(task, b)) for task in tasks]
@@ -94,14 +102,13 @@ def main() -> None:
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--results", type=Path, default=RESULTS / "evolution.jsonl")
     args = parser.parse_args()
+    seeds = range(args.first_seed, args.first_seed + args.repeats)
     if args.command == "run":
-        seeds = range(args.first_seed, args.first_seed + args.repeats)
-        jobs = [
-            {"task": t, "arm": a, "seed": s} for s in seeds for t in args.tasks for a in args.arms
-        ]
+        pairs = [(task, arm) for task in args.tasks for arm in args.arms if applies(arm, task)]
+        jobs = [{"task": task, "arm": arm, "seed": seed} for seed in seeds for task, arm in pairs]
         for job in pending(args.results, jobs):
             save_result(args.results, job | run(**job))
-    print_tables(read_results(args.results))
+    print_tables([result for result in read_results(args.results) if result["seed"] in seeds])
 
 
 if __name__ == "__main__":

@@ -19,19 +19,21 @@ MEMBERS = 8
 STARTUP_TRIALS = 3
 REPORTS_PER_TRIAL = 4
 
+# Small networks, and a warm-up and exploration that leave most of an eighth of the budget.
+_WIDTH = Integer(32, 128, log=True, default=64)
+_DQN = partial(
+    DQNConfig, frames=64_000, width=_WIDTH, init_random_frames=500, exploration_frames=2_000
+)
 TASKS: dict[str, RecipeConfig] = {
     "ppo-lunarlander": PPOConfig(env="LunarLander-v3", frames=320_000),
-    "ppo-double-pendulum": PPOConfig(env="InvertedDoublePendulum-v5", frames=160_000),
-    "ppo-pendulum": PPOConfig(env="Pendulum-v1", frames=160_000),
-    "dqn-cartpole": DQNConfig(env="CartPole-v1", frames=64_000),
-    # Small networks, and a warm-up that leaves an eighth of the budget most of its frames.
+    "ppo-double-pendulum": PPOConfig(env="InvertedDoublePendulum-v5", frames=112_000),
+    "dqn-lunarlander": _DQN(env="LunarLander-v3"),
     "sac-pendulum": SACConfig(
-        env="Pendulum-v1",
-        frames=9_600,
-        init_random_frames=200,
-        batch_size=64,
-        width=Integer(32, 128, log=True, default=64),
+        env="Pendulum-v1", frames=6_400, width=_WIDTH, init_random_frames=200, batch_size=64
     ),
+    # Two on which evolution did badly in development.
+    "ppo-pendulum": PPOConfig(env="Pendulum-v1", frames=160_000),
+    "dqn-cartpole": _DQN(env="CartPole-v1"),
 }
 
 
@@ -127,12 +129,17 @@ def _play_off(leaders: list[Trainer], budget: int, episodes: int, seed: int) -> 
     return leaders[np.mean(rounds, 0).argmax() if len(rounds) >= FEWEST_EPISODES else 0], spent
 
 
+def applies(arm: str, task: str) -> bool:
+    return arm != "random-shared" or hasattr(TASKS[task], "shared_replay")
+
+
 ARMS: dict[str, Callable[[RecipeConfig], Outcome]] = {
     "evolution": partial(one_run, population=MEMBERS),
     "evolution-half": partial(one_run, share=0.5, population=MEMBERS),
     "evolution-tenth": partial(one_run, share=0.1, population=MEMBERS),
     "cloning": partial(one_run, population=MEMBERS, mutate=False),
     "random": random_search,
+    "random-shared": partial(one_run, population=MEMBERS, evolve=False),
     "tpe": tpe,
     "single": one_run,
 }

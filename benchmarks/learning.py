@@ -2,7 +2,8 @@
 
     python benchmarks/learning.py [NAME ...]     # resumable; start one per core
 
-Results are appended to results/learning.jsonl. The exit status is 1 if a mark is missed.
+Results are appended to results/learning.jsonl: delete it to measure changed code.
+The exit status is 1 if a mark is missed.
 """
 
 import argparse
@@ -13,7 +14,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from scoring import RESULTS, pending, read_results, save_result, score_best
+from records import RESULTS, pending, read_results, save_result
+from scoring import score_best
 
 from rlkit.recipes import DQNConfig, PPOConfig, RecipeConfig, REDQConfig, SACConfig, build_trainer
 

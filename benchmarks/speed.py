@@ -23,7 +23,14 @@ from peers import PEERS
 from workloads import FRAMES, SETTINGS, WARM_UP
 
 
-def time_rlkit(workload: str, population: int, frames: int | None = None, **changes: Any) -> float:
+def time_rlkit(
+    workload: str,
+    population: int,
+    frames: int | None = None,
+    specs: Any = (),
+    each_batch: Any = None,
+    **changes: Any,
+) -> float:
     """The recipe's trainer with its usual hooks, timed from the warm-up's end to the run's."""
     from torchrl.record.loggers import CSVLogger
 
@@ -40,6 +47,8 @@ def time_rlkit(workload: str, population: int, frames: int | None = None, **chan
     # All members stay to the end, so that the work per frame is that of the full population.
     settings |= {"population": population, "final_population": population}
     trainer = build_trainer(RECIPES[workload](frames=2 * (warm_up + timed), **settings))
+    for member, spec in zip(trainer.population, specs, strict=False):
+        member.set("network", spec)
     marks: list[tuple[float, int]] = []
 
     def watch() -> None:
@@ -51,7 +60,8 @@ def time_rlkit(workload: str, population: int, frames: int | None = None, **chan
     with tempfile.TemporaryDirectory() as directory:
         for hook in Log(CSVLogger("speed", directory)), ProgressBar(), History():
             hook.register(trainer)
-        trainer.register_op("post_batch", watch)
+        for op in filter(None, [watch, each_batch]):
+            trainer.register_op("post_batch", op)
         trainer.train()
     trainer.close()
     (start, first), (end, last) = marks[0], marks[-1]

@@ -10,7 +10,13 @@ FRAMES = {"dqn": 24_576, "ppo": 40_960, "sac": 768, "redq": 16}
 WARM_UP = {"dqn": 2_048, "ppo": 2_048, "sac": 320, "redq": 260}
 """Per member. Off-policy learning starts within the warm-up."""
 
-_DISCRETE = {"env": "CartPole-v1", "envs_per_member": 8, "depth": 2, "width": 64}
+_DISCRETE = {
+    "env": "CartPole-v1",
+    "envs_per_member": 8,
+    "normalize_observations": False,
+    "depth": 2,
+    "width": 64,
+}
 _CONTINUOUS = {
     "env": "Hopper-v5",
     "envs_per_member": 1,
@@ -31,5 +37,6 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "ppo": _DISCRETE
     | {"activation": "tanh", "frames_per_batch": 1024, "num_epochs": 4, "batch_size": 256},
     "sac": _CONTINUOUS | {"updates_per_frame": 1, "critics": 2},
-    "redq": _CONTINUOUS | {"updates_per_frame": 20, "critics": 10, "subset": 2, "actor_every": 20},
+    # The actor learns at every update, as TorchRL's does. By default, it does once a step.
+    "redq": _CONTINUOUS | {"updates_per_frame": 20, "critics": 10, "subset": 2, "actor_every": 1},
 }

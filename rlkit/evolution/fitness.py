@@ -57,7 +57,8 @@ class TrainingReturns(Fitness):
             fresh = sum(episode.ended_at > since for episode in episodes)
             count = min(max(fresh, self.fewest), self.most)
             samples.append([episode.total for episode in episodes[-count:]])
-        return samples
+        # Until some member has two episodes, nothing tells a lead from luck.
+        return samples if self.most == 1 or max(map(len, samples)) > 1 else [[] for _ in samples]
 
 
 class EvaluationReturns(Fitness):

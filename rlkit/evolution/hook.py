@@ -11,7 +11,7 @@ from rlkit.evolution.lineage import Generation, open_generation, record_child
 from rlkit.evolution.mutation import Mutate, Mutation
 from rlkit.evolution.narrowing import Halving, Narrowing
 from rlkit.evolution.playoff import Playoff
-from rlkit.evolution.ratings import CLEAR_LEAD, Ratings
+from rlkit.evolution.ratings import Ratings
 from rlkit.evolution.selection import Migrant, Selection, Tournament
 from rlkit.population import Member, Population, Spec
 from rlkit.population.ranges import COUNT
@@ -19,13 +19,18 @@ from rlkit.trainers import Trainer
 
 log = logging.getLogger(__name__)
 
+# In standard errors. High, because every member gets a try at every generation.
+DECISIVE_LEAD = 2.5
+MOST_FITNESS_SHARE = 0.25
+
 
 class Evolution:
     """At each generation: rate the members, drop some, replace some by clones, and mutate those.
 
     Members that are not replaced are never mutated. One that diverges is replaced at once.
     Narrowing never drops the incumbent: at first the member at the defaults, and then whoever has
-    clearly beaten it. Where ratings are only noise, a run thus falls back on the defaults.
+    replaced or decisively beaten it. Generations are skipped while fitness episodes have taken
+    over a quarter of the frames.
 
     Args:
         population: The trainer's population.
@@ -68,6 +73,7 @@ class Evolution:
         self.generations, self.every_frames = generations, every_frames
         self.history: list[Generation] = []
         self._first_size = population.size
+        self._fitness_frames = 0
         self._incumbent = population.ids[0] if population.default_members else None
         self._rng = population.rng("evolution")
         self._check_size(population.size)
@@ -88,38 +94,45 @@ class Evolution:
             raise UsageError("Evolution was built for another population than the trainer's.")
         self._trainer = trainer
         trainer.register_module(name, self)
-        trainer.register_op("setup", self._reserve_frames)
-        period = self.every_frames
-        if period is None:
-            period = max(trainer.total_frames // self.generations, 1)
+        self._period = max(trainer.total_frames // self.generations, 1)
+        if self.every_frames is not None:
+            self._period = self.every_frames
         trainer.register_op("post_steps", self._rescue)
-        trainer.register_op("post_steps", self._step_if_useful, every_frames=period)
+        trainer.register_op("post_steps", self._step_if_useful, every_frames=self._period)
+        if self.playoff is not None:
+            self.playoff.keep_frames(trainer)
         trainer.register_op("finish", self._pick_winner)
         trainer.register_op("shutdown", self.fitness.close)
 
     def _step_if_useful(self) -> None:
-        if self._trainer.frames_left and self._trainer.optim_steps and self.population.size > 1:
+        trainer = self._trainer
+        affordable = self._fitness_frames <= MOST_FITNESS_SHARE * trainer.collected_frames
+        if affordable and trainer.frames_left and trainer.optim_steps and self.population.size > 1:
             self.step()
 
     def step(self) -> None:
         """Run one generation now."""
+        before = self._trainer.collected_frames
         ratings = self._rate()
+        cost = self._trainer.collected_frames - before
+        if not self._fitness_frames and cost > MOST_FITNESS_SHARE * self._period:
+            log.warning(
+                f"Rating the members took {cost:,} frames, and a generation has {self._period:,}. "
+                "Some generations will be skipped: use fewer fitness episodes, or more frames."
+            )
+        self._fitness_frames += cost
         record = self._open("generation", ratings)
         self._challenge_incumbent(ratings)
         ratings = self._narrow(ratings, record)
         if self._suits_selection(len(ratings)):
             self._breed(self._checked(self.selection(ratings, self._rng)), record)
-        self._reserve_frames()
-
-    def _reserve_frames(self) -> None:
-        if self.playoff is not None:
-            self.playoff.reserve(self._trainer)
 
     def _challenge_incumbent(self, ratings: Ratings) -> None:
         ids = self.population.ids
         held = ids.index(self._incumbent) if self._incumbent in ids else None
         for row in ratings.order:
-            if held is None or ratings.beats(row, held, CLEAR_LEAD):
+            rated = not math.isnan(ratings.mean[row])
+            if rated and (held is None or ratings.beats(row, held, DECISIVE_LEAD)):
                 self._incumbent = ids[row]
                 return
 
@@ -225,7 +238,12 @@ class Evolution:
         self._open("final", ratings)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"history": self.history, "incumbent": self._incumbent}
+        return {
+            "history": self.history,
+            "incumbent": self._incumbent,
+            "fitness_frames": self._fitness_frames,
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.history, self._incumbent = list(state["history"]), state["incumbent"]
+        self._fitness_frames = state["fitness_frames"]

@@ -1,5 +1,8 @@
 """Picking the winner on fresh episodes, because a few training returns are a noisy guide."""
 
+import math
+from statistics import fmean
+
 import numpy as np
 
 from rlkit.collectors import Evaluator
@@ -13,7 +16,8 @@ FEWEST_EPISODES = 2
 class Playoff:
     """At the end, the leading members play the same episodes, and their means become the scores.
 
-    If the frames kept for it do not cover two episodes each, the training returns stand.
+    If the frames kept for it would not cover two episodes each, they go to training, and the
+    training returns stand.
 
     Args:
         share: The share of the budget kept for it.
@@ -29,12 +33,27 @@ class Playoff:
 
     def register(self, trainer: Trainer) -> None:
         """For a population that does not evolve. `Evolution` holds a play-off of its own."""
-        trainer.register_op("setup", self.reserve, trainer=trainer)
+        self.keep_frames(trainer)
         trainer.register_op("finish", self.play, trainer=trainer)
 
-    def reserve(self, trainer: Trainer) -> None:
-        contested = trainer.population.size > 1
-        trainer.reserved_frames = int(self.share * trainer.total_frames) if contested else 0
+    def keep_frames(self, trainer: Trainer) -> None:
+        for stage in "setup", "post_steps":
+            trainer.register_op(stage, self._reserve, trainer=trainer)
+
+    def _reserve(self, trainer: Trainer) -> None:
+        size, reserve = trainer.population.size, int(self.share * trainer.total_frames)
+        left = trainer.total_frames - trainer.collected_frames
+        if size == 1 or (left <= reserve and left < self._least_frames(trainer)):
+            # Only what is too little for a step in every env, so that the budget is not passed.
+            reserve = left % (size * trainer.collector.env.envs_per_member) if left > 0 else 0
+        trainer.reserved_frames = reserve
+
+    def _least_frames(self, trainer: Trainer) -> float:
+        """What the fewest episodes that count would take, going by the latest in training."""
+        log, size = trainer.collector.episodes, trainer.population.size
+        lengths = [episode.length for row in range(size) for episode in log.of(row)[-5:]]
+        episodes = min(FEWEST_EPISODES, self.episodes) * min(self.finalists, size)
+        return episodes * fmean(lengths) if lengths else math.inf
 
     def play(self, trainer: Trainer) -> Ratings | None:
         population = trainer.population

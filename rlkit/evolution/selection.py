@@ -79,12 +79,13 @@ class MultiFrequency:
     group's best, so that short-sighted settings do not spread. Use it with `narrowing=None`.
     """
 
-    def __init__(self, periods: Sequence[int] = (1, 4)) -> None:
+    def __init__(self, periods: Sequence[int] = (1, 4), *, margin: float = CLEAR_LEAD) -> None:
+        NON_NEGATIVE.check("margin", margin)
         for period in periods:
             COUNT.check("A period", period)
         if len(set(periods)) < max(len(periods), 2):
             raise UsageError(f"MultiFrequency needs two or more distinct periods, not {periods}.")
-        self.periods = sorted(periods)
+        self.periods, self.margin = sorted(periods), margin
 
     def check(self, size: int) -> None:
         name = f"MultiFrequency with {len(self.periods)} periods"
@@ -100,11 +101,11 @@ class MultiFrequency:
             if ratings.generation % period or not quarter:
                 continue
             for row in own[-quarter:]:
-                if ratings.beats(parent := own[rng.integers(quarter)], row):
+                if ratings.beats(parent := own[rng.integers(quarter)], row, self.margin):
                     parents[row] = parent
             contenders = [row for row in order if group_of[row] != group]
             for row in own[-2 * quarter : -quarter]:
-                if contenders and ratings.beats(contenders[0], row):
+                if contenders and ratings.beats(contenders[0], row, self.margin):
                     migrant = contenders.pop(0)
                     parents[row] = Migrant(
                         migrant, own[0] if group_of[migrant] < group else migrant

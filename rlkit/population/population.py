@@ -217,13 +217,20 @@ class Population:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if not set(state["ids"]) <= set(self.ids):
             raise UsageError(f"The saved members are {state['ids']}, but these are {self.ids}.")
-        for row in state["rows"].values():
+        # A fixed setting that a later version adds keeps the value that it was built with.
+        fixed = {
+            name: part.read_row(0)
+            for name, part in self.components.items()
+            if isinstance(part, Tuned) and part.range is None
+        }
+        rows = {slot: fixed | row for slot, row in state["rows"].items()}
+        for row in rows.values():
             self._check_wiring(row)
         with self.editing():
             if state["ids"] != self.ids:
                 self.keep([self.ids.index(slot) for slot in state["ids"]])
             for index, slot in enumerate(self.ids):
-                self.write_row(index, state["rows"][str(slot)])
+                self.write_row(index, rows[str(slot)])
         scores: Tensor = state["scores"]
         self.scores = scores.cpu().numpy().copy()
         for name, saved in state["streams"].items():

@@ -4,6 +4,7 @@ from rlkit.recipes.config import RecipeConfig
 from rlkit.recipes.dqn import DQNConfig
 from rlkit.recipes.ppo import PPOConfig
 from rlkit.recipes.registry import RECIPES, build_trainer
+from rlkit.recipes.running import resume, train
 from rlkit.recipes.sac import REDQConfig, SACConfig
 
 __all__ = [
@@ -14,4 +15,6 @@ __all__ = [
     "RecipeConfig",
     "SACConfig",
     "build_trainer",
+    "resume",
+    "train",
 ]

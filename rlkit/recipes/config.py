@@ -11,7 +11,7 @@ from rlkit.errors import UsageError, suggest
 from rlkit.modules import MLPSpec
 from rlkit.modules.activations import ACTIVATIONS
 from rlkit.population import Range
-from rlkit.population.ranges import COUNT, NON_NEGATIVE, POSITIVE, WHOLE, Limits
+from rlkit.population.ranges import COUNT, NON_NEGATIVE, POSITIVE, SHARE, WHOLE, Limits
 
 SELECTIONS = ("tournament", "truncation", "multi-frequency")
 
@@ -89,9 +89,15 @@ class RecipeConfig:
     evolve: bool = shared(True, bool, "Evolve a population; if not, it is a random search")
     generations: int = shared(20, COUNT, "Generations in the run")
     selection: str = shared("tournament", SELECTIONS, "Who is replaced by whom")
+    selection_margin: float = shared(
+        1.5, NON_NEGATIVE, "The lead, in standard errors, that replaces"
+    )
     mutate: bool = shared(True, bool, "Mutate clones")
+    mutation_strength: float = shared(0.2, POSITIVE, "A mutation's step, as a share of the range")
     weight_noise: float = shared(0.0, NON_NEGATIVE, "Noise on a clone's weights, relative to them")
     final_population: int = shared(2, COUNT, "The population is halved until this many are left")
+    narrow_by: float = shared(0.3, SHARE, "The share of the run by which that is done")
+    playoff_share: float = shared(0.03, Limits(0, 0.5), "Frames kept for picking the winner")
     default_members: int = shared(
         1, WHOLE, "Members that start at the defaults; the rest are drawn"
     )

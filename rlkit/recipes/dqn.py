@@ -12,7 +12,7 @@ from rlkit.objectives import DQNLoss, SoftUpdate
 from rlkit.objectives.dqn import DISTANCES
 from rlkit.optim import Adam
 from rlkit.population import Choice, Integer, LogUniform
-from rlkit.population.ranges import FRACTION, NON_NEGATIVE, POSITIVE, SHARE, WHOLE
+from rlkit.population.ranges import FRACTION, NON_NEGATIVE, SHARE, WHOLE
 from rlkit.recipes.config import shared, tunable
 from rlkit.recipes.wiring import ReplayConfig, add_replay, tune_settings
 from rlkit.trainers import Trainer
@@ -26,20 +26,20 @@ class DQNConfig(ReplayConfig):
     action_spaces = (Discrete,)
 
     envs_per_member: int = 8
+    normalize_observations: bool = True
     batch_size: Any = 64
     updates_per_frame: Any = 0.25
     depth: Any = Integer(1, 3, default=2)
-    width: Any = Integer(32, 256, log=True, default=128)
+    width: Any = Integer(32, 256, log=True, default=64)
     activation: Any = Choice("relu", "elu", default="relu")
 
-    lr: Any = tunable(LogUniform(1e-4, 5e-3, default=1e-3), NON_NEGATIVE, "The learning rate")
+    lr: Any = tunable(LogUniform(2e-4, 1e-2, default=2e-3), NON_NEGATIVE, "The learning rate")
     gamma: Any = tunable(Choice(0.95, 0.98, 0.99, 0.995, default=0.99), FRACTION, "The discount")
     tau: Any = tunable(LogUniform(5e-3, 0.1, default=0.04), SHARE, "The target's step per update")
     epsilon_end: Any = tunable(
         LogUniform(0.01, 0.2, default=0.05), FRACTION, "The final chance of a random action"
     )
     exploration_frames: Any = tunable(10_000, WHOLE, "Steps in a buffer until epsilon_end holds")
-    max_grad_norm: Any = tunable(10.0, POSITIVE, "The gradient is clipped to this norm")
     double: bool = shared(True, bool, "Choose the target's action with the online network")
     loss_function: str = shared("l2", tuple(DISTANCES), "The distance to the target")
 
@@ -64,7 +64,8 @@ def build(config: DQNConfig, env: PopulationEnv) -> Trainer:
             init_random_frames=config.member_random_frames,
         ),
         loss_module=loss,
-        optimizer=Adam(loss, tuned["lr"], max_grad_norm=tuned["max_grad_norm"]),
+        # Clipping would mute the rare terminal steps that anchor the values, which then drift up.
+        optimizer=Adam(loss, tuned["lr"]),
         total_frames=config.frames,
     )
     add_replay(config, trainer, tuned)

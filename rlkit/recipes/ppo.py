@@ -27,6 +27,9 @@ class PPOConfig(RecipeConfig):
     frames: int = 1_000_000
     envs_per_member: int = 8
     normalize_observations: bool = True
+    # A member learns nothing from another's rollouts, so the best one ends up with all the frames.
+    final_population: int = 1
+    narrow_by: float = 0.45
     depth: Any = Integer(1, 3, default=2)
     width: Any = Integer(32, 128, log=True, default=64)
     activation: Any = Choice("tanh", "relu", default="tanh")

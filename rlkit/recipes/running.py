@@ -62,7 +62,7 @@ def resume(
     if "env" not in data and env is None:
         raise UsageError(
             f"The run in {directory} was given its env as a Python object, which is not stored. "
-            "Call rlkit.recipes.running.resume(directory, env=...) with the same one."
+            "Call rlkit.recipes.resume(directory, env=...) with the same one."
         )
     with blaming(str(Path(directory, MANIFEST))):
         config = config_from_data(manifest["recipe"], {"env": "given below", **data})

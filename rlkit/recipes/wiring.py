@@ -71,23 +71,27 @@ def add_shared_hooks(config: RecipeConfig, trainer: Trainer) -> None:
         Evaluation(every_frames=config.eval_every, episodes=config.eval_episodes).register(trainer)
     if config.population == 1:
         return
+    playoff = Playoff(config.playoff_share) if config.playoff_share else None
     if not config.evolve:
-        Playoff().register(trainer)
+        if playoff is not None:
+            playoff.register(trainer)
         return
     selections: dict[str, Selection] = {
-        "tournament": Tournament(),
-        "truncation": Truncation(),
-        "multi-frequency": MultiFrequency(),
+        "tournament": Tournament(margin=config.selection_margin),
+        "truncation": Truncation(margin=config.selection_margin),
+        "multi-frequency": MultiFrequency(margin=config.selection_margin),
     }
-    mutations: list[Mutation] = [Mutate()] if config.mutate else []
+    mutations: list[Mutation] = [Mutate(strength=config.mutation_strength)] if config.mutate else []
     if config.weight_noise:
         mutations.append(WeightNoise(config.weight_noise))
+    halving = Halving(config.final_population, by=config.narrow_by)
     Evolution(
         trainer.population,
         fitness=EvaluationReturns(config.fitness_episodes) if config.fitness_episodes else None,
         selection=selections[config.selection],
         mutation=mutations,
-        narrowing=Halving(config.final_population),
+        narrowing=None if config.selection == "multi-frequency" else halving,
+        playoff=playoff,
         generations=config.generations,
     ).register(trainer)
 

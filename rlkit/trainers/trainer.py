@@ -150,6 +150,10 @@ class Trainer:
                 if self.stop_reason is None:
                     self.metrics = {}
                     self._run("finish")
+                    if not self.optim_steps:
+                        log.warning(
+                            "The budget ran out before the first update: nothing was learned."
+                        )
                     self.finished_frames = self.total_frames
             finally:
                 self.population.active = None
@@ -181,7 +185,7 @@ class Trainer:
             shared_steps = int(steps.min())
             for step in range(steps.max()):
                 self.population.active = None if step < shared_steps else step < steps
-                history.append(self._update(data))
+                history.append((self._update(data), self.population.active))
             self.population.active = None
             self._run("post_epoch")
             self._log("post_epoch_log", data)
@@ -297,13 +301,16 @@ def _backward(losses: TensorDictBase) -> None:
 
 
 @torch.no_grad()
-def _average(history: list[TensorDictBase]) -> TensorDict:
+def _average(history: list[tuple[TensorDictBase, np.ndarray | None]]) -> TensorDict:
+    """Each entry's mean over the updates that a member took; NaN if it took none."""
     columns = defaultdict(list)
-    for losses in history:
+    for losses, active in history:
         for name, value in losses.items():
             if isinstance(value, torch.Tensor):
+                if active is not None and value.shape == active.shape:
+                    value = value.where(torch.from_numpy(active).to(value.device), torch.nan)
                 columns[name].append(value)
-    return TensorDict({name: torch.stack(each).float().mean(0) for name, each in columns.items()})
+    return TensorDict({name: torch.stack(own).float().nanmean(0) for name, own in columns.items()})
 
 
 @contextmanager

@@ -112,7 +112,7 @@ def test_a_line_that_shared_a_buffer_is_replayed_over_all_members_frames(tmp_pat
     def swap(ratings, rng):
         return {0: 1, 1: 0}
 
-    monkeypatch.setattr(wiring, "Tournament", lambda: swap)
+    monkeypatch.setattr(wiring, "Tournament", lambda margin: swap)
     changes = {"population": 2, "final_population": 2, "frames": 640, "generations": 4}
     trainer = train(dataclasses.replace(DQN, shared_replay=True, **changes), tmp_path)
     config = read(tmp_path / "schedule.toml", seed=7)

@@ -35,7 +35,10 @@ CASES = {
     "sac": ("sac", {}),
     "redq": ("redq", {}),
     "replay per member": ("dqn", {"shared_replay": False, "buffer_size": 50}),
-    "fitness episodes": ("dqn", {"fitness_episodes": 2, "eval_every": 100, "weight_noise": 0.1}),
+    "fitness episodes": (
+        "dqn",
+        {"fitness_episodes": 2, "generations": 4, "eval_every": 100, "weight_noise": 0.1},
+    ),
     "multi-frequency": ("dqn", {"population": 8, "selection": "multi-frequency"}),
     "unequal work": ("ppo", {"batch_size": Integer(2, 8), "num_epochs": Integer(1, 3)}),
     "random search": ("ppo", {"evolve": False}),
