@@ -8,9 +8,6 @@ jobs:
     docker:
       - image: cimg/python:3.11
     resource_class: large
-    environment:
-      # PyPI's torch for Linux brings several GB of CUDA, which these machines cannot use.
-      PIP_FIND_LINKS: https://download.pytorch.org/whl/cpu/torch/
     steps:
       - checkout
       - restore_cache:

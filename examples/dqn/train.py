@@ -33,7 +33,7 @@ evaluator = Evaluator(q)
 
 
 def stop_when_solved(threshold):
-    """DQN often unlearns CartPole again, so keep the first greedy policy that is good enough."""
+    """Spend no more frames once some greedy policy is good enough."""
     returns = evaluator(5, max_frames=trainer.frames_left).mean(1)
     trainer.collected_frames += evaluator.frames  # These episodes choose, so they count.
     if (returns >= threshold).any():

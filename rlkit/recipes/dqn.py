@@ -5,16 +5,15 @@ from typing import Any
 
 from gymnasium.spaces import Discrete
 
-from rlkit.collectors import Collector
 from rlkit.envs import PopulationEnv
 from rlkit.modules import EGreedy, QNetwork
-from rlkit.objectives import DQNLoss, SoftUpdate
+from rlkit.objectives import DQNLoss
 from rlkit.objectives.dqn import DISTANCES
-from rlkit.optim import Adam
 from rlkit.population import Choice, Integer, LogUniform
 from rlkit.population.ranges import FRACTION, NON_NEGATIVE, SHARE, WHOLE
 from rlkit.recipes.config import shared, tunable
-from rlkit.recipes.wiring import ReplayConfig, add_replay, tune_settings
+from rlkit.recipes.off_policy import ReplayConfig, replay_trainer
+from rlkit.recipes.wiring import tune_settings
 from rlkit.trainers import Trainer
 
 
@@ -56,18 +55,4 @@ def build(config: DQNConfig, env: PopulationEnv) -> Trainer:
     loss = DQNLoss(
         q, gamma=tuned["gamma"], double=config.double, loss_function=config.loss_function
     )
-    trainer = Trainer(
-        collector=Collector(
-            env,
-            policy,
-            frames_per_batch=config.frames_per_batch,
-            init_random_frames=config.member_random_frames,
-        ),
-        loss_module=loss,
-        # Clipping would mute the rare terminal steps that anchor the values, which then drift up.
-        optimizer=Adam(loss, tuned["lr"]),
-        total_frames=config.frames,
-    )
-    add_replay(config, trainer, tuned)
-    trainer.register_op("post_optim", SoftUpdate(loss, tau=tuned["tau"]).step)
-    return trainer
+    return replay_trainer(config, tuned, policy, loss)

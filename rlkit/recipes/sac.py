@@ -6,15 +6,14 @@ from typing import Any
 
 from gymnasium.spaces import Box
 
-from rlkit.collectors import Collector
 from rlkit.envs import PopulationEnv
 from rlkit.modules import CriticEnsemble, TanhGaussianActor
-from rlkit.objectives import REDQLoss, SACLoss, SoftUpdate
-from rlkit.optim import Adam
+from rlkit.objectives import REDQLoss, SACLoss
 from rlkit.population import Choice, Integer, LogUniform, Uniform
 from rlkit.population.ranges import COUNT, FRACTION, NON_NEGATIVE, NUMBER, POSITIVE, SHARE
 from rlkit.recipes.config import shared, tunable
-from rlkit.recipes.wiring import ReplayConfig, add_replay, tune_settings
+from rlkit.recipes.off_policy import ReplayConfig, replay_trainer
+from rlkit.recipes.wiring import tune_settings
 from rlkit.trainers import Trainer
 
 
@@ -73,17 +72,4 @@ def build(config: SACConfig, env: PopulationEnv) -> Trainer:
         target_entropy=tuned["target_entropy"],
         actor_every=tuned["actor_every"],
     )
-    trainer = Trainer(
-        collector=Collector(
-            env,
-            actor,
-            frames_per_batch=config.frames_per_batch,
-            init_random_frames=config.member_random_frames,
-        ),
-        loss_module=loss,
-        optimizer=Adam(loss, tuned["lr"]),
-        total_frames=config.frames,
-    )
-    add_replay(config, trainer, tuned)
-    trainer.register_op("post_optim", SoftUpdate(loss, tau=tuned["tau"]).step)
-    return trainer
+    return replay_trainer(config, tuned, actor, loss)

@@ -14,8 +14,9 @@ from rlkit.population import Range
 from rlkit.population.ranges import NON_NEGATIVE, WHOLE
 from rlkit.recipes.config import RecipeConfig, Setting
 from rlkit.recipes.config_file import blaming, config_from_data, config_to_toml
+from rlkit.recipes.off_policy import ReplayConfig
 from rlkit.recipes.parsing import match_keys, match_name, parse_single
-from rlkit.recipes.wiring import NETWORK_FIELDS, ReplayConfig
+from rlkit.recipes.wiring import NETWORK_FIELDS
 from rlkit.runs import read_manifest
 from rlkit.runs.files import write_atomically
 from rlkit.runs.history import Point

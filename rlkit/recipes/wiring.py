@@ -1,9 +1,7 @@
 """The wiring that all recipes share."""
 
-from dataclasses import dataclass
 from typing import Any
 
-from rlkit.data import ReplayBuffer
 from rlkit.envs import PopulationEnv, make_env
 from rlkit.errors import UsageError
 from rlkit.evolution import (
@@ -20,9 +18,8 @@ from rlkit.evolution import (
 from rlkit.evolution.mutation import Mutation
 from rlkit.evolution.selection import Selection
 from rlkit.population import Population, Tuned
-from rlkit.population.ranges import COUNT, POSITIVE, WHOLE
-from rlkit.recipes.config import RecipeConfig, shared, tunable
-from rlkit.trainers import AnnealLR, Evaluation, Replay, Trainer
+from rlkit.recipes.config import RecipeConfig
+from rlkit.trainers import AnnealLR, Evaluation, Trainer
 
 NETWORK_FIELDS = ("depth", "width", "activation")
 
@@ -94,31 +91,3 @@ def add_shared_hooks(config: RecipeConfig, trainer: Trainer) -> None:
         playoff=playoff,
         generations=config.generations,
     ).register(trainer)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReplayConfig(RecipeConfig):
-    """The settings of every recipe that learns from a replay buffer."""
-
-    frames_per_batch: int = shared(256, COUNT, "A member's steps between rounds of updates")
-    init_random_frames: int = shared(1000, WHOLE, "Random steps in a buffer before learning starts")
-    buffer_size: int = shared(1_000_000, COUNT, "Transitions in a replay buffer")
-    shared_replay: bool = shared(True, bool, "An evolving population has one buffer for all")
-    batch_size: Any = tunable(256, COUNT, "Transitions in an update")
-    updates_per_frame: Any = tunable(1.0, POSITIVE, "A member's updates per step in its buffer")
-
-    @property
-    def shares_replay(self) -> bool:
-        return self.shared_replay and self.seeds == 1
-
-    @property
-    def member_random_frames(self) -> int:
-        return -(-self.init_random_frames // (self.members if self.shares_replay else 1))
-
-
-def add_replay(config: ReplayConfig, trainer: Trainer, tuned: dict[str, Tuned[Any]]) -> None:
-    # Room for the whole run is enough; the last batch may overshoot by a step in every env.
-    most = config.frames // config.seeds + config.members * config.envs_per_member
-    buffer = ReplayBuffer(min(config.buffer_size, most), shared=config.shares_replay)
-    ratio = tuned["updates_per_frame"]
-    Replay(buffer, batch_size=tuned["batch_size"], updates_per_frame=ratio).register(trainer)

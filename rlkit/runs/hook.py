@@ -43,7 +43,7 @@ class Run:
         checkpoint_every: Frames between checkpoints. By default they go by the clock: every 30
             seconds, or as much less often as keeps them to about 2% of the time.
         keep_checkpoints: Older ones are deleted.
-        recipe: Filled in by `rlkit.recipes.running`.
+        recipe: Filled in by `rlkit.recipes.train`.
     """
 
     def __init__(

@@ -1,21 +1,23 @@
 """The one training loop."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
-import torch
-from tensordict import TensorDict, TensorDictBase
-from torch.autograd import Variable
+from tensordict import TensorDictBase
 
 from rlkit.collectors import Collector
 from rlkit.errors import RunError, UsageError, suggest
 from rlkit.population import Tunable
 from rlkit.population.ranges import COUNT, WHOLE
 from rlkit.trainers.stages import ARGUMENTS, OpHandle, Stage
+from rlkit.trainers.updates import (
+    average_losses,
+    backward,
+    denormals_flushed,
+    with_member_dimension,
+)
 
 log = logging.getLogger(__name__)
 
@@ -140,7 +142,7 @@ class Trainer:
         if not self.optimizers and not self._stages["optimizer"].handles:
             raise UsageError("Give the Trainer an optimizer, or an op at the optimizer stage.")
         self.stop_reason = None
-        with _denormals_flushed():
+        with denormals_flushed():
             try:
                 self._run("setup")
                 if self.finished_frames >= self.total_frames:
@@ -191,7 +193,7 @@ class Trainer:
             self._log("post_epoch_log", data)
         if history:
             due = self._stages["post_optim_complete_log"].visit(self.collected_frames)
-            averages = _average(history) if due else None
+            averages = average_losses(history) if due else None
             for handle in due:
                 self._record(handle.op(self.optim_steps, averages))
 
@@ -199,14 +201,14 @@ class Trainer:
         stages, frames, optimizers = self._stages, self.collected_frames, self.optimizers
         batch = stages["process_optim_batch"].transform(frames, batch)
         if batch.ndim < 2 or batch.shape[0] != self.population.size:
-            batch = _with_member_dimension(batch, self.population.size)
+            batch = with_member_dimension(batch, self.population.size)
         losses = self.loss_module(batch)
         stages["post_loss"].run(frames, batch)
         losses = stages["process_loss"].transform(frames, losses, batch)
         if optimizers:
             for optimizer in optimizers:
                 optimizer.zero_grad()
-            _backward(losses)
+            backward(losses)
             for optimizer in optimizers:
                 optimizer.step()
         losses = stages["optimizer"].transform(frames, losses, after=(True, None, 0))
@@ -266,59 +268,3 @@ class Trainer:
     def close(self) -> None:
         """Close the collector's environments. Training cannot go on after this."""
         self.collector.close()
-
-
-def _with_member_dimension(batch: TensorDictBase, members: int) -> TensorDictBase:
-    """TorchRL's samplers drop it, which loses nothing only in a population of one."""
-    if members > 1:
-        raise UsageError(
-            f"An op made a batch of shape {list(batch.shape)}, which has no row for each of the "
-            f"{members} members. TorchRL's samplers need a population of one: use Replay or "
-            "Minibatches."
-        )
-    return batch.unsqueeze(0)
-
-
-def _backward(losses: TensorDictBase) -> None:
-    terms = [
-        value
-        for name, value in losses.items()
-        if name.startswith("loss") and getattr(value, "requires_grad", False)
-    ]
-    if not terms:
-        raise UsageError(f"The loss gave no loss_* entry with a gradient: {list(losses.keys())}.")
-    # Seeding each member's term with 1 is the gradient of their sum, without the sum. The engine
-    # is called directly because `backward` spends longer on its checks than a small loss takes.
-    Variable._execution_engine.run_backward(
-        tuple(terms),
-        tuple(map(torch.ones_like, terms)),
-        keep_graph=False,
-        create_graph=False,
-        inputs=(),
-        allow_unreachable=True,
-        accumulate_grad=True,
-    )
-
-
-@torch.no_grad()
-def _average(history: list[tuple[TensorDictBase, np.ndarray | None]]) -> TensorDict:
-    """Each entry's mean over the updates that a member took; NaN if it took none."""
-    columns = defaultdict(list)
-    for losses, active in history:
-        for name, value in losses.items():
-            if isinstance(value, torch.Tensor):
-                if active is not None and value.shape == active.shape:
-                    value = value.where(torch.from_numpy(active).to(value.device), torch.nan)
-                columns[name].append(value)
-    return TensorDict({name: torch.stack(own).float().nanmean(0) for name, own in columns.items()})
-
-
-@contextmanager
-def _denormals_flushed() -> Iterator[None]:
-    """Adam's moments for dead units decay into denormals, on which a CPU is many times slower."""
-    was_flushed = float(torch.tensor(1e-40) * 1) == 0
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(was_flushed)

@@ -1,0 +1,60 @@
+"""The settings and wiring of every recipe that learns from a replay buffer."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+
+from rlkit.collectors import Collector
+from rlkit.data import ReplayBuffer
+from rlkit.modules import Policy
+from rlkit.objectives import SoftUpdate
+from rlkit.optim import Adam
+from rlkit.population import Tuned
+from rlkit.population.ranges import COUNT, POSITIVE, WHOLE
+from rlkit.recipes.config import RecipeConfig, shared, tunable
+from rlkit.trainers import Replay, Trainer
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplayConfig(RecipeConfig):
+    """A subclass adds `lr` and `tau`."""
+
+    frames_per_batch: int = shared(256, COUNT, "A member's steps between rounds of updates")
+    init_random_frames: int = shared(1000, WHOLE, "Random steps in a buffer before learning starts")
+    buffer_size: int = shared(1_000_000, COUNT, "Transitions in a replay buffer")
+    shared_replay: bool = shared(True, bool, "An evolving population has one buffer for all")
+    batch_size: Any = tunable(256, COUNT, "Transitions in an update")
+    updates_per_frame: Any = tunable(1.0, POSITIVE, "A member's updates per step in its buffer")
+
+    @property
+    def shares_replay(self) -> bool:
+        return self.shared_replay and self.seeds == 1
+
+    @property
+    def member_random_frames(self) -> int:
+        return -(-self.init_random_frames // (self.members if self.shares_replay else 1))
+
+
+def replay_trainer(
+    config: ReplayConfig, tuned: dict[str, Tuned[Any]], policy: Policy, loss: nn.Module
+) -> Trainer:
+    trainer = Trainer(
+        collector=Collector(
+            policy.env,
+            policy,
+            frames_per_batch=config.frames_per_batch,
+            init_random_frames=config.member_random_frames,
+        ),
+        loss_module=loss,
+        # Clipping would mute the rare terminal steps that anchor the values, which then drift up.
+        optimizer=Adam(loss, tuned["lr"]),
+        total_frames=config.frames,
+    )
+    # Room for the whole run is enough; the last batch may overshoot by a step in every env.
+    most = config.frames // config.seeds + config.members * config.envs_per_member
+    buffer = ReplayBuffer(min(config.buffer_size, most), shared=config.shares_replay)
+    ratio = tuned["updates_per_frame"]
+    Replay(buffer, batch_size=tuned["batch_size"], updates_per_frame=ratio).register(trainer)
+    trainer.register_op("post_optim", SoftUpdate(loss, tau=tuned["tau"]).step)
+    return trainer

@@ -1,0 +1,68 @@
+"""The tensor work around an update, apart from the loop that orders it."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch.autograd import Variable
+
+from rlkit.errors import UsageError
+
+
+def with_member_dimension(batch: TensorDictBase, members: int) -> TensorDictBase:
+    """TorchRL's samplers drop it, which loses nothing only in a population of one."""
+    if members > 1:
+        raise UsageError(
+            f"An op made a batch of shape {list(batch.shape)}, which has no row for each of the "
+            f"{members} members. TorchRL's samplers need a population of one: use Replay or "
+            "Minibatches."
+        )
+    return batch.unsqueeze(0)
+
+
+def backward(losses: TensorDictBase) -> None:
+    terms = [
+        value
+        for name, value in losses.items()
+        if name.startswith("loss") and getattr(value, "requires_grad", False)
+    ]
+    if not terms:
+        raise UsageError(f"The loss gave no loss_* entry with a gradient: {list(losses.keys())}.")
+    # Seeding each member's term with 1 is the gradient of their sum, without the sum. The engine
+    # is called directly because `backward` spends longer on its checks than a small loss takes.
+    Variable._execution_engine.run_backward(
+        tuple(terms),
+        tuple(map(torch.ones_like, terms)),
+        keep_graph=False,
+        create_graph=False,
+        inputs=(),
+        allow_unreachable=True,
+        accumulate_grad=True,
+    )
+
+
+@torch.no_grad()
+def average_losses(history: list[tuple[TensorDictBase, np.ndarray | None]]) -> TensorDict:
+    """Each entry's mean over the updates that a member took; NaN if it took none."""
+    columns = defaultdict(list)
+    for losses, active in history:
+        for name, value in losses.items():
+            if isinstance(value, torch.Tensor):
+                if active is not None and value.shape == active.shape:
+                    value = value.where(torch.from_numpy(active).to(value.device), torch.nan)
+                columns[name].append(value)
+    return TensorDict({name: torch.stack(own).float().nanmean(0) for name, own in columns.items()})
+
+
+@contextmanager
+def denormals_flushed() -> Iterator[None]:
+    """Adam's moments for dead units decay into denormals, on which a CPU is many times slower."""
+    was_flushed = float(torch.tensor(1e-40) * 1) == 0
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(was_flushed)
