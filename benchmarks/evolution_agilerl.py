@@ -29,7 +29,7 @@ GENERATIONS = 5
 REPEATS = 4
 TASKS = {
     "ppo-lunarlander": ("LunarLander-v3", 327_680),
-    "dqn-lunarlander": ("LunarLander-v3", 64_000),
+    "dqn-cartpole": ("CartPole-v1", 64_000),
 }
 
 

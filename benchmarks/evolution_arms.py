@@ -27,13 +27,13 @@ _DQN = partial(
 TASKS: dict[str, RecipeConfig] = {
     "ppo-lunarlander": PPOConfig(env="LunarLander-v3", frames=320_000),
     "ppo-double-pendulum": PPOConfig(env="InvertedDoublePendulum-v5", frames=112_000),
-    "dqn-lunarlander": _DQN(env="LunarLander-v3"),
+    "dqn-cartpole": _DQN(env="CartPole-v1"),
     "sac-pendulum": SACConfig(
         env="Pendulum-v1", frames=6_400, width=_WIDTH, init_random_frames=200, batch_size=64
     ),
-    # Two on which evolution did badly in development.
+    # Two hard cases: ratings that are mostly noise, and a budget in which nothing learns.
     "ppo-pendulum": PPOConfig(env="Pendulum-v1", frames=160_000),
-    "dqn-cartpole": _DQN(env="CartPole-v1"),
+    "dqn-lunarlander": _DQN(env="LunarLander-v3"),
 }
 
 
