@@ -3,7 +3,7 @@
     python benchmarks/evolution.py run       # resumable; start one per core
     python benchmarks/evolution.py table
 
-Results are appended to results/evolution.jsonl: delete it to measure changed code. Seeds from 0
+Results are appended to results/evolution.jsonl: delete it to measure changed code. Seeds from 10
 are the ones that get reported: develop with `--first-seed 100 --results OTHER_FILE`.
 """
 
@@ -99,7 +99,7 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
     parser.add_argument("--repeats", type=int, default=8)
-    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--first-seed", type=int, default=10)
     parser.add_argument("--results", type=Path, default=RESULTS / "evolution.jsonl")
     args = parser.parse_args()
     seeds = range(args.first_seed, args.first_seed + args.repeats)

@@ -26,10 +26,10 @@ from records import EPISODES, RESULTS, SCORING_SEED, pending, save_result
 
 MEMBERS = ENVS = 8
 GENERATIONS = 5
-REPEATS = 4
+REPEATS = 3
 TASKS = {
     "ppo-lunarlander": ("LunarLander-v3", 327_680),
-    "dqn-cartpole": ("CartPole-v1", 64_000),
+    "dqn-acrobot": ("Acrobot-v1", 40_000),
 }
 
 

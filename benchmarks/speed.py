@@ -78,7 +78,8 @@ def time_peer(peer: str, workload: str, frames: int | None) -> float:
 
 
 def compare(args: argparse.Namespace) -> dict[str, Any]:
-    entrants = {f"rlkit x{size}": [sys.executable, "--population", str(size)] for size in (1, 8)}
+    sizes = (1,) if args.workload == "redq" else (1, 8)
+    entrants = {f"rlkit x{size}": [sys.executable, "--population", str(size)] for size in sizes}
     if args.workload in ("dqn", "ppo"):
         entrants["rlkit x8, native vector env"] = [*entrants["rlkit x8"], "--vectorize"]
     for peer in args.peers:

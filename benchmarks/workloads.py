@@ -6,8 +6,8 @@ from typing import Any
 Run = Callable[[int], None]
 """Trains on for that many more frames."""
 
-FRAMES = {"dqn": 24_576, "ppo": 40_960, "sac": 768, "redq": 16}
-WARM_UP = {"dqn": 2_048, "ppo": 2_048, "sac": 320, "redq": 260}
+FRAMES = {"dqn": 12_288, "ppo": 20_480, "sac": 192, "redq": 6}
+WARM_UP = {"dqn": 2_048, "ppo": 2_048, "sac": 280, "redq": 258}
 """Per member. Off-policy learning starts within the warm-up."""
 
 _DISCRETE = {

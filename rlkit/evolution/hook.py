@@ -11,7 +11,7 @@ from rlkit.evolution.lineage import Generation, open_generation, record_child
 from rlkit.evolution.mutation import Mutate, Mutation
 from rlkit.evolution.narrowing import Halving, Narrowing
 from rlkit.evolution.playoff import Playoff
-from rlkit.evolution.ratings import Ratings
+from rlkit.evolution.ratings import CLEAR_LEAD, Ratings
 from rlkit.evolution.selection import Migrant, Selection, Tournament
 from rlkit.population import Member, Population, Spec
 from rlkit.population.ranges import COUNT
@@ -19,8 +19,6 @@ from rlkit.trainers import Trainer
 
 log = logging.getLogger(__name__)
 
-# In standard errors. High, because every member gets a try at every generation.
-DECISIVE_LEAD = 2.5
 MOST_FITNESS_SHARE = 0.25
 
 
@@ -28,9 +26,7 @@ class Evolution:
     """At each generation: rate the members, drop some, replace some by clones, and mutate those.
 
     Members that are not replaced are never mutated. One that diverges is replaced at once.
-    Narrowing never drops the incumbent: at first the member at the defaults, and then whoever has
-    replaced or decisively beaten it. Generations are skipped while fitness episodes have taken
-    over a quarter of the frames.
+    Generations are skipped while fitness episodes have taken over a quarter of the frames.
 
     Args:
         population: The trainer's population.
@@ -39,6 +35,9 @@ class Evolution:
         mutation: Applied to every clone; several are applied in turn. None only clones.
         narrowing: Decides how many members are kept. None keeps all.
         playoff: Picks the winner, if the fitness is a return. Otherwise the fitness does.
+        anchor: Keep the member that starts at the defaults on those hyperparameters, even when it
+            takes a better member's weights, and drop it only for a sole, clearly better survivor.
+            Short-sighted settings lead early on, and would otherwise take the whole population.
         generations: How many there are, spread evenly over the budget.
         every_frames: The frames per generation, over all members, in place of `generations`.
 
@@ -55,6 +54,7 @@ class Evolution:
         mutation: Mutation | Sequence[Mutation] | None = Mutate(),
         narrowing: Narrowing | None = Halving(),
         playoff: Playoff | None = Playoff(),
+        anchor: bool = True,
         generations: int = 20,
         every_frames: int | None = None,
     ) -> None:
@@ -74,7 +74,7 @@ class Evolution:
         self.history: list[Generation] = []
         self._first_size = population.size
         self._fitness_frames = 0
-        self._incumbent = population.ids[0] if population.default_members else None
+        self._anchor_id = population.ids[0] if anchor and population.default_members else None
         self._rng = population.rng("evolution")
         self._check_size(population.size)
 
@@ -122,19 +122,21 @@ class Evolution:
             )
         self._fitness_frames += cost
         record = self._open("generation", ratings)
-        self._challenge_incumbent(ratings)
         ratings = self._narrow(ratings, record)
         if self._suits_selection(len(ratings)):
-            self._breed(self._checked(self.selection(ratings, self._rng)), record)
+            parents = self._checked(self.selection(ratings, self._rng))
+            anchor = self._anchor()
+            if anchor is not None and anchor in parents and not ratings.failed(anchor):
+                parents[anchor] = Migrant(parents[anchor], settings_from=anchor)
+            self._breed(parents, record)
 
-    def _challenge_incumbent(self, ratings: Ratings) -> None:
-        ids = self.population.ids
-        held = ids.index(self._incumbent) if self._incumbent in ids else None
-        for row in ratings.order:
-            rated = not math.isnan(ratings.mean[row])
-            if rated and (held is None or ratings.beats(row, held, DECISIVE_LEAD)):
-                self._incumbent = ids[row]
-                return
+    def _anchor(self) -> int | None:
+        """The anchor's row, if there is one: it takes a searched value with a default."""
+        population = self.population
+        ranges = [tuned.range for tuned in population.tuned.values() if tuned.range is not None]
+        if self._anchor_id in population.ids and any(each.default is not None for each in ranges):
+            return population.ids.index(self._anchor_id)
+        return None
 
     def _rate(self) -> Ratings:
         past = [record for record in self.history if record["kind"] == "generation"]
@@ -173,9 +175,9 @@ class Evolution:
         order = ratings.order
         if size >= len(order) or not ratings.beats(order[0], order[-1]):
             return ratings
-        if self._incumbent in self.population.ids:
-            incumbent = self.population.ids.index(self._incumbent)
-            order.sort(key=lambda row: row != incumbent)
+        anchor = self._anchor()
+        if anchor is not None and (size > 1 or not ratings.beats(order[0], anchor, CLEAR_LEAD)):
+            order.sort(key=lambda row: row != anchor)
         for row in order[size:]:
             record["members"][row]["dropped"] = True
         kept = sorted(order[:size])
@@ -203,14 +205,14 @@ class Evolution:
             for row, parent in parents.items():
                 child, notes = population[row], []
                 if isinstance(parent, Migrant):
-                    notes.append("migration")
+                    notes.append(
+                        "kept its own settings" if parent.settings_from == row else "migration"
+                    )
                     for name, value in before[parent.settings_from].items():
                         if not isinstance(value, Spec):
                             child.set(name, value)
                 else:
                     notes += filter(None, (mutate(child, self._rng) for mutate in self.mutations))
-                if child.id == self._incumbent:
-                    self._incumbent = population.ids[parent]
                 record_child(record, child, population.ids[parent], before[parent], notes)
 
     def _rescue(self) -> None:
@@ -240,10 +242,9 @@ class Evolution:
     def state_dict(self) -> dict[str, Any]:
         return {
             "history": self.history,
-            "incumbent": self._incumbent,
             "fitness_frames": self._fitness_frames,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.history, self._incumbent = list(state["history"]), state["incumbent"]
+        self.history = list(state["history"])
         self._fitness_frames = state["fitness_frames"]

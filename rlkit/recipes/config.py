@@ -101,6 +101,7 @@ class RecipeConfig:
     default_members: int = shared(
         1, WHOLE, "Members that start at the defaults; the rest are drawn"
     )
+    anchor: bool = shared(True, bool, "The first of those keeps the default hyperparameters")
     fitness_episodes: int = shared(0, WHOLE, "Episodes per rating; 0 uses the training returns")
 
     schedule: tuple[Any, ...] = shared(

@@ -33,7 +33,7 @@ class DQNConfig(ReplayConfig):
     activation: Any = Choice("relu", "elu", default="relu")
 
     lr: Any = tunable(LogUniform(2e-4, 1e-2, default=2e-3), NON_NEGATIVE, "The learning rate")
-    gamma: Any = tunable(Choice(0.95, 0.98, 0.99, 0.995, default=0.99), FRACTION, "The discount")
+    gamma: Any = tunable(Choice(0.98, 0.99, 0.995, default=0.99), FRACTION, "The discount")
     tau: Any = tunable(LogUniform(5e-3, 0.1, default=0.04), SHARE, "The target's step per update")
     epsilon_end: Any = tunable(
         LogUniform(0.01, 0.2, default=0.05), FRACTION, "The final chance of a random action"

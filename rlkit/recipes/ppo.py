@@ -39,9 +39,7 @@ class PPOConfig(RecipeConfig):
     batch_size: Any = tunable(256, COUNT, "Steps in a minibatch")
     num_epochs: Any = tunable(8, COUNT, "Passes over each rollout")
     lr: Any = tunable(LogUniform(2e-4, 5e-3, default=1e-3), NON_NEGATIVE, "The learning rate")
-    gamma: Any = tunable(
-        Choice(0.95, 0.98, 0.99, 0.997, 0.999, default=0.997), FRACTION, "The discount"
-    )
+    gamma: Any = tunable(Choice(0.98, 0.99, 0.997, 0.999, default=0.997), FRACTION, "The discount")
     lmbda: Any = tunable(Uniform(0.9, 0.99, default=0.97), FRACTION, "GAE's lambda")
     clip_epsilon: Any = tunable(Uniform(0.1, 0.4, default=0.2), POSITIVE, "The ratio's clip")
     entropy_coeff: Any = tunable(

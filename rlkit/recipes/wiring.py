@@ -89,5 +89,6 @@ def add_shared_hooks(config: RecipeConfig, trainer: Trainer) -> None:
         mutation=mutations,
         narrowing=None if config.selection == "multi-frequency" else halving,
         playoff=playoff,
+        anchor=config.anchor,
         generations=config.generations,
     ).register(trainer)

@@ -31,16 +31,38 @@ class Spread(Fitness):
         return [[self.means[m] - 1, self.means[m] + 1] for m in trainer.population.ids]
 
 
-@pytest.mark.parametrize(
-    ("default_members", "lead", "survivor"), [(1, 3.4, 0), (1, 3.7, 2), (0, 0.1, 2)]
-)
-def test_narrowing_keeps_the_defaults_unless_decisively_beaten(default_members, lead, survivor):
-    trainer = build_trainer(replace(PENDULUM, default_members=default_members))
-    fitness = Spread([0, -1, lead, -2])
-    hook = Evolution(trainer.population, fitness=fitness, narrowing=Halving(1, by=0.01))
+def evolve(means, config=PENDULUM, **options):
+    trainer = build_trainer(config)
+    first = [member.values for member in trainer.population]
+    hook = Evolution(trainer.population, fitness=Spread(means), **options)
     hook.register(trainer)
     trainer.train()
-    assert trainer.population.ids == [survivor]
+    return trainer.population, hook, first
+
+
+@pytest.mark.parametrize(
+    ("lead", "options", "survivors"),
+    [
+        (2.0, {"narrowing": Halving(1, by=0.01)}, [0]),
+        (2.2, {"narrowing": Halving(1, by=0.01)}, [2]),
+        (0.1, {"narrowing": Halving(1, by=0.01), "anchor": False}, [2]),
+        (50, {"narrowing": Halving(2, by=0.01)}, [0, 2]),
+        (50, {"narrowing": Halving(2, by=0.01), "anchor": False}, [1, 2]),
+    ],
+)
+def test_narrowing_drops_the_anchor_only_for_a_sole_clear_leader(lead, options, survivors):
+    population, _, _ = evolve([0, 0.05, lead, -2], **options)
+    assert population.ids == survivors
+
+
+@pytest.mark.parametrize("anchor", [True, False])
+def test_the_anchor_takes_a_better_members_network_but_keeps_its_settings(anchor):
+    options = {"narrowing": None, "mutation": None, "selection": lambda ratings, rng: {0: 2}}
+    population, hook, first = evolve([0, 0, 9, 0], anchor=anchor, **options)
+    kept = first[0] | {"network": first[2]["network"]}
+    assert kept != first[2] and kept != first[0]
+    assert population[0].values == (kept if anchor else first[2])
+    assert hook.history[0]["members"][0]["parent"] == 2
 
 
 def test_one_training_episode_each_is_no_evidence():
