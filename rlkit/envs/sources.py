@@ -1,6 +1,7 @@
 """From what a user names as an environment to a function that makes copies of it."""
 
 import copy
+import dataclasses
 import importlib
 import sys
 import warnings
@@ -78,8 +79,9 @@ class EnvSource:
         if self._spec is not None:
             if self._vectorize:
                 return gym.make_vec(self._spec, wanted, "vector_entry_point", **kwargs)
-            # The pool checks every result itself, at a fraction of the checker's cost.
-            return gym.make(self._spec, disable_env_checker=True, **kwargs)
+            # The pool checks every result and always resets first, for less than wrappers cost.
+            spec = dataclasses.replace(self._spec, order_enforce=False)
+            return gym.make(spec, disable_env_checker=True, **kwargs)
         if isinstance(self._env, str):
             return DmControlEnv(self._env.removeprefix("dm_control/"), **kwargs)
         if _is_instance(self._env):

@@ -36,7 +36,7 @@ def observation_dtype(space: Space[Any]) -> type[np.generic]:
 def to_env_actions(space: Space[Any], actions: np.ndarray) -> np.ndarray:
     """From `[n]` indices or `[n, flat]` numbers to `n` values that the space contains."""
     if isinstance(space, Discrete):
-        return actions + space.start
+        return actions + space.start if space.start else actions
     assert isinstance(space, Box)
     shaped = actions.reshape(len(actions), *space.shape).astype(space.dtype, copy=False)
     return np.minimum(np.maximum(shaped, space.low), space.high)

@@ -88,8 +88,8 @@ class StackedMLP:
 
     def __call__(self, x: Tensor, parameter: Tensor | None) -> Tensor:
         """`[network, batch, inputs]` to outputs. The weights' gradient goes to `parameter`."""
-        if torch.is_grad_enabled() and (parameter is not None or x.requires_grad):
-            return _Pass.apply(x, parameter, self)
+        if (parameter is not None or x.requires_grad) and torch.is_grad_enabled():
+            return _apply_pass(x, parameter, self)
         return self.forward(x, None)
 
     def forward(self, x: Tensor, saved: list[Tensor] | None) -> Tensor:
@@ -170,3 +170,7 @@ class _Pass(torch.autograd.Function):
         if torch.is_grad_enabled():
             raise UsageError("Stacked MLPs have no second derivative: use a spec of your own.")
         return *ctx.mlp.backward(grad, list(ctx.saved_tensors), *ctx.needs_input_grad[:2]), None
+
+
+# `Function.apply` first looks for functorch transforms, at a third of the cost of a small pass.
+_apply_pass = super(torch.autograd.Function, _Pass).apply  # type: ignore[misc]

@@ -1,6 +1,8 @@
 """Deep Q-learning."""
 
-import torch
+from collections.abc import Callable
+from functools import partial
+
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor, nn
 from torch.nn import functional
@@ -8,11 +10,14 @@ from torch.nn import functional
 from rlkit.data.batches import unchecked
 from rlkit.errors import UsageError, suggest
 from rlkit.modules import QNetwork
-from rlkit.objectives.values import member_mean, outcome, td_target
+from rlkit.objectives.values import member_mean, squared_error, td_target
 from rlkit.population import Tunable
 from rlkit.population.ranges import FRACTION
 
-DISTANCES = {"l2": functional.mse_loss, "smooth_l1": functional.smooth_l1_loss}
+DISTANCES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "l2": squared_error,
+    "smooth_l1": partial(functional.smooth_l1_loss, reduction="none"),
+}
 
 
 class DQNLoss(nn.Module):
@@ -44,15 +49,20 @@ class DQNLoss(nn.Module):
         q.network.add_target()
 
     def target(self, batch: TensorDictBase) -> Tensor:
-        next_observation, reward, terminated = outcome(batch)
-        with torch.no_grad():
-            values = self.q.outputs(next_observation, target=True)
-            chooser = self.q.outputs(next_observation) if self.double_q else values
-            next_value = values.gather(-1, chooser.argmax(-1, keepdim=True)).squeeze(-1)
-            return td_target(reward, terminated, next_value, self.gamma.tensor(reward.ndim))
+        return self._target(batch.get("next")).squeeze(-1)
+
+    def _target(self, result: TensorDictBase) -> Tensor:
+        """With the trailing 1 of rewards and gathered values: at this size, views cost time."""
+        observation, reward = result.get("observation"), result.get("reward")
+        network, inputs = self.q.network, self.q.env.encoder(observation)
+        values = network.forward(inputs, target=True)
+        chooser = network.forward(inputs, frozen=True) if self.double_q else values
+        next_value = values.gather(-1, chooser.argmax(-1, True))
+        gamma = self.gamma.tensor(reward.ndim)
+        return td_target(reward, result.get("terminated"), next_value, gamma).detach()
 
     def forward(self, batch: TensorDictBase) -> TensorDict:
         values = self.q.outputs(batch.get("observation"))
-        value = values.gather(-1, batch.get("action").unsqueeze(-1)).squeeze(-1)
-        loss = member_mean(self._distance(value, self.target(batch), reduction="none"), batch)
+        value = values.gather(-1, batch.get("action").unsqueeze(-1))
+        loss = member_mean(self._distance(value, self._target(batch.get("next"))), batch)
         return unchecked({"loss_q": loss}, loss.shape)

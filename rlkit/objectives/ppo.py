@@ -3,7 +3,6 @@
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import nn
-from torch.nn import functional
 
 from rlkit.data.batches import unchecked
 from rlkit.errors import UsageError
@@ -14,6 +13,7 @@ from rlkit.objectives.values import (
     generalized_advantage,
     outcome,
     sample_weights,
+    squared_error,
     standardized,
     td_target,
     weighted_mean,
@@ -87,7 +87,7 @@ class ClipPPOLoss(nn.Module):
         log_ratio = log_prob - batch.get("action_log_prob")
         gain = clipped_surrogate(log_ratio, advantage, self.clip_epsilon.tensor(advantage.ndim))
         target = batch.get("value_target").squeeze(-1)
-        error = functional.mse_loss(self.critic(observation), target, reduction="none")
+        error = squared_error(self.critic(observation), target)
         entropy = weighted_mean(entropy, weights)
         terms = {
             "loss_objective": -weighted_mean(gain, weights),

@@ -17,7 +17,13 @@ def _same_shape(**tensors: Tensor) -> None:
 def td_target(reward: Tensor, terminated: Tensor, next_value: Tensor, gamma: Tensor) -> Tensor:
     """r + gamma V(s'). Only a termination stops the bootstrap; a truncation does not."""
     _same_shape(reward=reward, terminated=terminated, next_value=next_value)
-    return torch.addcmul(reward, gamma, next_value.masked_fill(terminated, 0))
+    return torch.where(terminated, reward, torch.addcmul(reward, gamma, next_value))
+
+
+def squared_error(value: Tensor, target: Tensor) -> Tensor:
+    _same_shape(value=value, target=target)
+    # `mse_loss` with no reduction, without the Python wrapper that takes longer than it does.
+    return torch._C._nn.mse_loss(value, target, 0)
 
 
 def generalized_advantage(td_error: Tensor, done: Tensor, decay: Tensor) -> Tensor:
@@ -52,8 +58,9 @@ def sample_weights(batch: TensorDictBase) -> Tensor | None:
 
 
 def weighted_mean(values: Tensor, weights: Tensor | None) -> Tensor:
-    values = values.flatten(1)
-    return (values if weights is None else values * weights).mean(1)
+    if weights is None:
+        return values.mean(tuple(range(1, values.ndim)))
+    return (values.flatten(1) * weights).mean(1)
 
 
 def member_mean(values: Tensor, batch: TensorDictBase) -> Tensor:
