@@ -173,4 +173,4 @@ class _Pass(torch.autograd.Function):
 
 
 # `Function.apply` first looks for functorch transforms, at a third of the cost of a small pass.
-_apply_pass = super(torch.autograd.Function, _Pass).apply  # type: ignore[misc]
+_apply_pass = super(torch.autograd.Function, _Pass).apply

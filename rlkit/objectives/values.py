@@ -23,7 +23,7 @@ def td_target(reward: Tensor, terminated: Tensor, next_value: Tensor, gamma: Ten
 def squared_error(value: Tensor, target: Tensor) -> Tensor:
     _same_shape(value=value, target=target)
     # `mse_loss` with no reduction, without the Python wrapper that takes longer than it does.
-    return torch._C._nn.mse_loss(value, target, 0)
+    return torch._C._nn.mse_loss(value, target, 0)  # type: ignore[arg-type]
 
 
 def generalized_advantage(td_error: Tensor, done: Tensor, decay: Tensor) -> Tensor:
