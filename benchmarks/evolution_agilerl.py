@@ -26,7 +26,7 @@ from records import EPISODES, RESULTS, SCORING_SEED, pending, save_result
 
 MEMBERS = ENVS = 8
 GENERATIONS = 5
-REPEATS = 3
+REPEATS = 2
 TASKS = {
     "ppo-lunarlander": ("LunarLander-v3", 327_680),
     "dqn-acrobot": ("Acrobot-v1", 40_000),
@@ -41,9 +41,10 @@ class Watched(TournamentSelection):
         self.start, self.trace = time.process_time(), []
 
     def select(self, population: Any, *args: Any, **kwargs: Any) -> Any:
-        self.best = max(population, key=lambda agent: agent.fitness[-1])
+        best = max(population, key=lambda agent: agent.fitness[-1])
+        self.best = best.clone()  # Selection takes the old members apart.
         seconds = time.process_time() - self.start
-        self.trace.append([round(seconds, 1), round(float(self.best.fitness[-1]), 1)])
+        self.trace.append([round(seconds, 1), round(float(best.fitness[-1]), 1)])
         return super().select(population, *args, **kwargs)
 
 

@@ -29,9 +29,6 @@ TASKS: dict[str, RecipeConfig] = {
     "sac-pendulum": SACConfig(
         env="Pendulum-v1", frames=4_800, width=_WIDTH, init_random_frames=200, batch_size=64
     ),
-    # Two that a short run with lucky settings can solve, which favours the searches.
-    "ppo-pendulum": PPOConfig(env="Pendulum-v1", frames=160_000),
-    "dqn-cartpole": _DQN(env="CartPole-v1", frames=64_000),
 }
 
 

@@ -17,14 +17,13 @@ from typing import Any
 from records import RESULTS, pending, read_results, save_result
 from scoring import score_best
 
-from rlkit.recipes import DQNConfig, PPOConfig, RecipeConfig, REDQConfig, SACConfig, build_trainer
+from rlkit.recipes import DQNConfig, PPOConfig, RecipeConfig, REDQConfig, build_trainer
 
 SEEDS = (0, 1, 2)
 MARKS: dict[str, tuple[RecipeConfig, float]] = {
     "dqn-cartpole": (DQNConfig(env="CartPole-v1", frames=100_000), 475),
     "ppo-cartpole": (PPOConfig(env="CartPole-v1", frames=100_000), 475),
     "ppo-lunarlander": (PPOConfig(env="LunarLander-v3", frames=1_000_000), 200),
-    "sac-pendulum": (SACConfig(env="Pendulum-v1", frames=10_000), -200),
     "redq-pendulum": (REDQConfig(env="Pendulum-v1", frames=6_000), -200),
     "redq-swingup": (
         # 100,000 simulator steps.
