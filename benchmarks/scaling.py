@@ -31,9 +31,9 @@ ACTIVATIONS = ("relu", "tanh", "elu")
 
 
 def rate(workload: str, specs: list[MLPSpec]) -> float:
-    frames = {"dqn": 2048, "ppo": 4096}[workload]
-    runs = [time_rlkit(workload, len(specs), frames, specs, evolve=False) for _ in range(3)]
-    return statistics.median(runs)
+    return time_rlkit(
+        workload, len(specs), {"dqn": 1024, "ppo": 4096}[workload], specs, evolve=False
+    )
 
 
 def mixed() -> dict[str, Any]:
@@ -65,7 +65,7 @@ def _in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
 def _time_and_memory(workload: str, members: int) -> dict[str, float]:
     time_rlkit(workload, 1, 1024)  # Imports, and kernels' own buffers.
     before, peaks = resident_bytes(), []
-    speed = time_rlkit(workload, members, 4096, each_batch=lambda: peaks.append(resident_bytes()))
+    speed = time_rlkit(workload, members, 2048, each_batch=lambda: peaks.append(resident_bytes()))
     return {
         "seconds_per_1000_frames_each": round(1000 * members / speed, 3),
         "megabytes": round((max(peaks) - before) / 1e6, 1),
@@ -85,7 +85,7 @@ def evolution() -> dict[str, Any]:
     """The share of a default run of 8 members on CartPole that rating and breeding take."""
     result = {}
     for recipe in "dqn", "ppo":
-        trainer = build_trainer(RECIPES[recipe](env="CartPole-v1", frames=100_000, population=8))
+        trainer = build_trainer(RECIPES[recipe](env="CartPole-v1", frames=40_000, population=8))
         hook, spent = trainer.modules["evolution"], []
         hook.step = _timed(hook.step, spent)
         _timed(trainer.train, spent)()
