@@ -39,7 +39,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--transitions", type=int, default=1_000_000)
     parser.add_argument("--observation-size", type=int, default=64)
-    parser.add_argument("--seconds", type=float, default=35)
+    parser.add_argument("--seconds", type=float, default=100)
     parser.add_argument("--directory", help="Where to write; by default the temporary directory")
     args = parser.parse_args()
     torch.set_num_threads(1)
