@@ -9,14 +9,15 @@ import torch
 from torch import nn
 
 from rlkit.errors import UsageError
+from rlkit.modules.draws import seeded
 from rlkit.modules.specs import NetworkSpec
+from rlkit.modules.traits import CPU
 
 
 @contextmanager
 def seeded_init(seed: int) -> Iterator[None]:
-    """Modules built in here draw their weights from `seed`, and leave the global stream alone."""
-    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
-        torch.default_generator.manual_seed(seed)
+    """Modules built in here draw their weights from `seed`, and leave the global streams alone."""
+    with seeded(seed, CPU), CPU:
         yield
 
 

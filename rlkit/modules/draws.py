@@ -27,7 +27,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         if accelerators:
             state = torch.Generator(device).manual_seed(seed).get_state()
             torch.get_device_module(device).set_rng_state(state, device)
-        np.random.seed(seed)
+        np.random.seed(seed % SEED_LIMIT)
         random.seed(seed)
         try:
             yield

@@ -14,6 +14,7 @@ from rlkit.envs.normalizer import Normalizer
 from rlkit.envs.observations import ACTION_MASK, ObservationLayout, image_shape
 from rlkit.envs.spaces import pick, space_from_json, space_to_json
 from rlkit.modules.actions import Actions
+from rlkit.modules.builder import seeded_init
 from rlkit.modules.encoder import Encoder, sense, squash_reward
 from rlkit.modules.heads import HeadSpec
 from rlkit.modules.ports import tensordict_module
@@ -47,17 +48,16 @@ class PlainPolicy(nn.Module):
         self.spec = Spec.from_json(description["network"])
         self.state_size = self._action_size
         size = self.normalizer.size + self._action_size + self.takes_reward
-        with torch.random.fork_rng(devices=[]), torch.device("cpu"):
-            self.cnns = nn.ModuleList()
-            for image, cnn in zip(layout.images, description["cnns"], strict=True):
-                self.cnns.append(_build(cnn, image_shape(image.shape)))
-                size += cnn["outputs"]
-            self.memory: Any = None
-            if (memory := description["memory"]) is not None:
-                self.memory = _build(memory, size)
-                self.state_size += math.prod(self.memory.state_shape)
-                size += memory["outputs"]
-            self.network = self.spec.build(size, self.head.size)
+        self.cnns = nn.ModuleList()
+        for image, cnn in zip(layout.images, description["cnns"], strict=True):
+            self.cnns.append(_build(cnn, image_shape(image.shape)))
+            size += cnn["outputs"]
+        self.memory: Any = None
+        if (memory := description["memory"]) is not None:
+            self.memory = _build(memory, size)
+            self.state_size += math.prod(self.memory.state_shape)
+            size += memory["outputs"]
+        self.network = _as_trained(self.spec, size, self.head.size)
         self.eval()
 
     def forward(
@@ -126,7 +126,13 @@ class PlainPolicy(nn.Module):
 
 
 def _build(described: dict[str, Any], inputs: Any) -> nn.Module:
-    return Spec.from_json(described["spec"]).build(inputs, described["outputs"])
+    return _as_trained(Spec.from_json(described["spec"]), inputs, described["outputs"])
+
+
+def _as_trained(spec: Any, inputs: Any, outputs: int) -> nn.Module:
+    """From the seed of the module that trained, since a file lacks its unregistered constants."""
+    with seeded_init(0):
+        return spec.build(inputs, outputs)
 
 
 def export_policy(

@@ -17,6 +17,7 @@ from support.training import tiny_dqn, weights
 from torch import nn
 from torch.testing import assert_close
 
+from rlkit import load_policy
 from rlkit.collectors import Collector
 from rlkit.distributed.learners.peers import LearnerPeers
 from rlkit.envs import make_env
@@ -26,6 +27,7 @@ from rlkit.modules.draws import global_states
 from rlkit.objectives import HardUpdate, SoftUpdate
 from rlkit.population import Population
 from rlkit.population.rows import copy_state
+from rlkit.runs import Run
 from rlkit.trainers import Update
 
 PLAIN = ["layer norm", "tied", "convolution", "attention", "gru", "branch"]
@@ -282,6 +284,31 @@ def test_an_image_network_trains_in_one_call_and_its_export_takes_a_single_image
     assert policy.cnns[0][1].num_batches_tracked == 2
     actions = q(batch)["action"][1]
     assert torch.equal(policy(images), actions) and policy(images[0, 0]) == actions[0, 0]
+
+
+class Shifted(nn.Linear):
+    def __init__(self, inputs, outputs):
+        super().__init__(inputs, outputs)
+        self.register_buffer("shift", torch.randn(inputs), persistent=False)
+        self.scale = float(np.random.rand())
+
+    def forward(self, x):
+        return super().forward(x + self.shift) * self.scale
+
+
+@dataclass(frozen=True)
+class ShiftedSpec(NetworkSpec):
+    def build(self, inputs, outputs):
+        return Shifted(inputs, outputs)
+
+
+def test_a_loaded_policy_has_the_random_constants_that_it_trained_with(tmp_path):
+    trainer = tiny_dqn(spec=ShiftedSpec(), batches=1)
+    Run(tmp_path / "run").register(trainer)
+    trainer.train()
+    network = trainer.population.components["q"]
+    x = noise(1, 7, network.inputs)
+    assert_close(load_policy(tmp_path / "run").module.network(x[0]), network(x)[0])
 
 
 class CentringPass(StackedPass):
