@@ -215,9 +215,10 @@ class Network(MemberWeights):
         return module
 
     def weight_groups(self, member: int) -> list[list[Tensor]]:
-        """For each of the member's parameters, a view of it and of its target if it has one."""
+        """For each parameter that the member trains, a view of it and of any target."""
         planes = [self.weights(member, plane) for plane in (ONLINE, TARGET) if plane in self.fills]
-        return [[plane[name] for plane in planes] for name in planes[0]]
+        frozen = frozen_weights(self, member)
+        return [[plane[name] for plane in planes] for name in planes[0] if name not in frozen]
 
     def read_row(self, member: int) -> Row:
         return self._modes.read_row(member, super().read_row(member))
@@ -316,6 +317,13 @@ class Network(MemberWeights):
 def frozen_weights(store: MemberWeights, member: int) -> Sequence[str]:
     """The names of the member's weights that take no gradient."""
     return store._modes.traits(store.spec[member]).frozen if isinstance(store, Network) else ()
+
+
+def frozen_views(store: MemberWeights) -> list[Tensor]:
+    """Those weights of all members. Only a user's spec can have any."""
+    blocks = store._modal if isinstance(store, Network) else ()
+    members = (member for block in blocks for member in block.members)
+    return [store.weights(m)[name] for m in members for name in frozen_weights(store, m)]
 
 
 def check_rows(network: Network, rows: int, *, learns: bool) -> None:

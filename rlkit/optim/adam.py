@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rlkit.kernels import compiled, is_compiled
+from rlkit.modules.network import frozen_views
 from rlkit.modules.weights import ONLINE, running_statistics
 from rlkit.optim.batched import Settings, step_together
 from rlkit.optim.coverage import stores_in
@@ -81,12 +82,17 @@ class Adam(RowHolder):
         if (peers := self.population.peers) is not None:
             gradients = [p.grad for p in self.parameters() if p.grad is not None]
             peers.average(gradients + running_statistics(self._stores))
+        # The decay acts on whole rows, so the frozen weights in them are put back.
+        decaying = self._stores if any(self.weight_decay.values) else ()
+        frozen = [(view, view.clone()) for store in decaying for view in frozen_views(store)]
         if is_compiled(self.population):
             self._fused_step()
         elif not self._steps.is_cpu:
             step_together(self._stores, self._planes, self._steps, self._settings())
         else:
             self._eager_step()
+        for view, value in frozen:
+            view.copy_(value)
 
     def _fused_step(self) -> None:
         compiled.adam(

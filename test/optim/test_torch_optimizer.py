@@ -15,9 +15,9 @@ from torch import nn, optim
 from torch.testing import assert_close
 
 from rlkit.errors import UsageError
-from rlkit.evolution import Evolution, Halving, Mutate, Truncation
+from rlkit.evolution import Evolution, Halving, Mutate, Truncation, WeightNoise
 from rlkit.modules import MemberParameter, MLPSpec, NetworkSpec
-from rlkit.optim import TorchOptimizer
+from rlkit.optim import Adam, TorchOptimizer
 from rlkit.population import Choice, Integer, LogUniform, Population, Uniform
 from rlkit.population.rows import copy_state
 from rlkit.runs import Run
@@ -178,6 +178,18 @@ def test_weights_that_are_frozen_resting_or_unused_do_not_decay():
         [n for n, w in before[m].items() if (network.weights(m)[n] != w).any()] for m in (0, 1)
     ]
     assert moved == [["1.weight", "1.bias"], []] and unused().tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("change", ["decay", "noise"])
+def test_frozen_weights_are_left_alone_by_rlkits_adam_and_by_weight_noise(change):
+    network = network_of([HalfFrozenSpec()] * 2)
+    before = copy_state(network.weights(1))
+    if change == "decay":
+        step(network, Adam(network, 0.1, weight_decay=0.5))
+    else:
+        WeightNoise()(network.population[1], np.random.default_rng(0))
+    moved = [name for name, weight in before.items() if (network.weights(1)[name] != weight).any()]
+    assert moved == ["1.weight", "1.bias"]
 
 
 def evolving(spec=SandwichSpec(width=Integer(4, 9)), optimizer=None, **options):
