@@ -6,19 +6,14 @@ from typing import Any, NamedTuple
 import torch
 from tensordict.nn import TensorDictParams
 from torch import Tensor, nn
-from torch.optim import Optimizer
 
 from rlkit.interop import state
 from rlkit.interop.agent import Agent
 from rlkit.modules.layout import corner
-from rlkit.modules.moves import move
+from rlkit.modules.moves import move, plan_buffers
 from rlkit.modules.specs import Carry, NetworkSpec, Weights, carry_overlap
 from rlkit.modules.weights import Fill
-
-# New weights get the mean of any other moment: a zero second moment would give them a huge step.
-FIRST_MOMENTS = ("exp_avg", "momentum_buffer", "grad_avg", "prev")
-# The options of torch's optimisers that decide which moments there are.
-STRUCTURAL_OPTIONS = ("amsgrad", "centered", "momentum")
+from rlkit.optim.member_state import FILLS, kind_of
 
 
 class Network(NamedTuple):
@@ -34,6 +29,11 @@ class Network(NamedTuple):
             return [own]
         copies = range(len(own[self.names[0]]))
         return [{name: tensor[copy] for name, tensor in own.items()} for copy in copies]
+
+    def buffers(self, path: str, tensors: Weights) -> list[Weights]:
+        inside = [name.removeprefix(f"{path}.") for name in tensors if name.startswith(f"{path}.")]
+        names = [name for name in inside if name not in self.names]
+        return self._replace(names=names).weights(path, tensors) if names else []
 
 
 class Plan(NamedTuple):
@@ -74,7 +74,7 @@ class Learned(NamedTuple):
 
 def learned_by(agent: state.Learner) -> Learned:
     tensors = state.all_tensors(agent)
-    moments = [(_kind(each), state.read_moments(each, tensors)) for each in agent.optimizers]
+    moments = [(kind_of(each), state.read_moments(each, tensors)) for each in agent.optimizers]
     return Learned(tensors, find_networks(agent), moments)
 
 
@@ -158,7 +158,7 @@ def carry_over(old: Learned, new: state.Learner, settings: Collection[str]) -> N
         if name not in settings:
             state.assign(tensor, plans[name].apply(before, "weights"))
     for (kind, source), optimizer in zip(old.moments, new.optimizers, strict=False):
-        if kind == _kind(optimizer):
+        if kind == kind_of(optimizer):
             by_weight = {before[name].data_ptr(): own for name, own in source.items()}
             by_name = {name: by_weight.get(each.data_ptr(), {}) for name, each in before.items()}
             moments = state.read_moments(optimizer, after)
@@ -191,7 +191,25 @@ def _plan(
     for target, online in targets.items():
         if target in carries and online in carries:
             plans[target] = plans[target]._replace(carries=carries[online])
+    for path, network in networks.items():
+        if f"{path}.{network.names[0]}" in carries:
+            plans |= _plan_buffers(path, earlier[path], network, plans, before, after)
     return plans
+
+
+def _plan_buffers(
+    path: str, was: Network, now: Network, plans: dict[str, Plan], before: Weights, after: Weights
+) -> dict[str, Plan]:
+    """Running statistics keep the same units as the weights of their layer."""
+    pairs = zip(was.buffers(path, before), now.buffers(path, after), strict=False)
+    each = [
+        plan_buffers({name: plans[f"{path}.{name}"].carries[copy] for name in now.names}, *pair)
+        for copy, pair in enumerate(pairs)
+    ]
+    return {
+        f"{path}.{name}": Plan([own[name] for own in each], f"{path}.", now.stacked)
+        for name in (each[0] if each else ())
+    }
 
 
 def _fits(plan: dict[str, Carry]) -> bool:
@@ -201,12 +219,6 @@ def _fits(plan: dict[str, Carry]) -> bool:
         for carry in plan.values()
         for picks, size in zip(carry.picks, carry.initial.shape, strict=False)
     )
-
-
-def _kind(optimizer: Optimizer) -> str:
-    """Equal for optimisers that keep the same moments."""
-    options = [option for option in STRUCTURAL_OPTIONS if optimizer.defaults.get(option)]
-    return " ".join([type(optimizer).__qualname__, *options])
 
 
 def _move_moments(moments: state.Moments, before: Weights, plan: Plan) -> dict[str, Any]:
@@ -223,7 +235,7 @@ def _move_moments(moments: state.Moments, before: Weights, plan: Plan) -> dict[s
                 for carry in plan.carries
                 if carry.source is not None
             }
-            moved[key] = plan.apply(sources, "zero" if key in FIRST_MOMENTS else "mean")
+            moved[key] = plan.apply(sources, FILLS.get(key, "mean"))
         elif plan.carries[0].initial.shape == weight.shape[plan.stacked :]:
             moved[key] = value
         else:

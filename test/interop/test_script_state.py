@@ -1,6 +1,7 @@
 """What a clone, a mutation and a resume move from one copy of a script to the next."""
 
 from collections import deque
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -10,14 +11,23 @@ from support.scripts import BATCH, Signs, dqn, dqn_parts, learn, outputs, train_
 from torch import nn
 from torch.testing import assert_close
 from torchrl.collectors import Collector
-from torchrl.data import LazyTensorStorage, ListStorage, ReplayBuffer, TensorDictReplayBuffer
-from torchrl.envs import CatFrames, RewardScaling, UnaryTransform, VecNormV2
-from torchrl.modules import QValueActor
+from torchrl.data import (
+    LazyMemmapStorage,
+    LazyTensorStorage,
+    ListStorage,
+    PrioritizedSampler,
+    ReplayBuffer,
+    TensorDictReplayBuffer,
+)
+from torchrl.data.replay_buffers.samplers import prioritized
+from torchrl.envs import CatFrames, RewardScaling, SerialEnv, StepCounter, UnaryTransform, VecNormV2
+from torchrl.modules import BatchRenorm1d, QValueActor
 
 from rlkit.errors import UsageError
 from rlkit.evolution import Evolution, Truncation, WeightNoise
 from rlkit.interop import ScriptTrainer
-from rlkit.modules import MLPSpec
+from rlkit.interop.scripts.nests import tensors_in
+from rlkit.modules import Carry, MLPSpec, NetworkSpec
 from rlkit.population import Integer, LogUniform, Population
 from rlkit.runs import Run, load_checkpoint, write_report
 
@@ -98,6 +108,146 @@ def test_a_scheduled_rate_keeps_its_factor_under_a_new_rate():
     assert trainer.get("optimizer").param_groups[0]["lr"] == pytest.approx(0.06)
     train_on(trainer, 2)
     assert trainer.get("optimizer").param_groups[0]["lr"] == pytest.approx(0.04)
+
+
+@pytest.mark.parametrize(("first", "second"), [(0.0, 0.0), (0.1, 0.5)])
+def test_a_rate_that_has_warmed_up_follows_its_base_rate_alone(first, second):
+    def script(lr, start):
+        parts, schedulers = dqn_parts(lr), torch.optim.lr_scheduler
+        warm_up = schedulers.LambdaLR(parts.optimizer, lambda step: start)
+        decay = schedulers.ExponentialLR(parts.optimizer, 0.5)
+        scheduler = schedulers.SequentialLR(parts.optimizer, [warm_up, decay], [1])
+        yield vars(parts) | {"schedulers": [scheduler, warm_up, decay]}
+        for batch in parts.collector:
+            learn(parts, batch)
+            scheduler.step()
+            yield batch
+
+    trainer = trained(script, size=1, batches=2, lr=0.01, start=first)
+    trainer.population[0].set("start", second)
+    trainer.population[0].set("lr", 0.08)
+    train_on(trainer)
+    assert trainer.get("optimizer").param_groups[0]["lr"] == pytest.approx(0.02)
+
+
+def normalized_envs(outer=True):
+    inner = SerialEnv(2, lambda: Signs().append_transform(VecNormV2([("seen", "x")], decay=1)))
+    return inner.append_transform(StepCounter()) if outer else inner
+
+
+def steps_seen(env):
+    return [int(each) for path, each in tensors_in(env.state_dict(), "") if "count" in path]
+
+
+@pytest.mark.parametrize("has_collector", [True, False])
+def test_statistics_inside_a_batch_of_envs_are_carried_under_an_outer_transform(has_collector):
+    def by_hand():
+        env = normalized_envs()
+        yield {"policy": dqn_parts().policy, "env": env}
+        while True:
+            yield env.rollout(4)
+
+    trainer = trained(partial(dqn, env=normalized_envs) if has_collector else by_hand, batches=2)
+    trainer.population.clone({0: 1})
+    child, parent = (steps_seen(trainer.get("env", each).base_env) for each in trainer.population)
+    assert min(parent) > 8
+    assert child == [count + has_collector for count in parent]  # A reset more.
+
+
+@pytest.mark.parametrize("outer", [True, False])
+def test_those_statistics_outlast_the_collectors_last_batch(outer):
+    script = partial(dqn, env=partial(normalized_envs, outer), total_frames=4 * BATCH)
+    trainer = trained(script, batches=4)
+    trainer.population.clone({0: 1})
+    env = trainer.get("env", trainer.population[0])
+    assert min(steps_seen(env.base_env if outer else env)) > 15
+
+
+class Leaves:
+    """Stands in for TorchRL's compiled trees, which do not load with every release of torch."""
+
+    def __init__(self, size):
+        self.values = torch.zeros(size)
+
+    def __getitem__(self, index):
+        return self.values[index]
+
+    def __setitem__(self, index, values):
+        self.values[index] = torch.as_tensor(values, dtype=torch.float32)
+
+
+def test_priorities_and_an_annealed_beta_go_through_a_checkpoint_and_a_mutation(
+    tmp_path, monkeypatch
+):
+    for name in (
+        "SumSegmentTreeFp32",
+        "SumSegmentTreeFp64",
+        "MinSegmentTreeFp32",
+        "MinSegmentTreeFp64",
+    ):
+        monkeypatch.setattr(prioritized, name, Leaves)
+
+    def script(alpha):
+        parts, sampler = dqn_parts(), PrioritizedSampler(20, alpha, 0.25)
+        parts.buffer = ReplayBuffer(storage=LazyTensorStorage(20), sampler=sampler)
+        yield vars(parts)
+        for batch in parts.collector:
+            index = parts.buffer.extend(batch)
+            parts.buffer.update_priority(index, index + 1.0)
+            sampler.beta += 0.25
+            yield batch
+
+    first, second = (
+        ScriptTrainer(Population(1), script, {"alpha": 1.0}, total_frames=2 * BATCH) for _ in "ab"
+    )
+    Run(tmp_path / "run").register(first)
+    first.train()
+    load_checkpoint(tmp_path / "run", second)
+    second.population[0].set("alpha", 0.5)
+    sampler = second.get("buffer").sampler
+    assert (sampler.alpha, sampler.beta) == (0.5, 0.75)
+    assert_close(sampler.state_dict()["_sum_tree"][:16], torch.arange(1.0, 17).sqrt())
+
+
+def test_a_folder_that_all_members_buffers_would_write_to_is_refused(tmp_path):
+    def script():
+        storage = LazyMemmapStorage(20, scratch_dir=tmp_path, existsok=True)
+        yield vars(dqn_parts()) | {"buffer": ReplayBuffer(storage=storage)}
+
+    with pytest.raises(UsageError, match="write over each other's steps"):
+        trained(script)
+
+
+@dataclass(frozen=True)
+class RenormedTailSpec(NetworkSpec):
+    width: int = 6
+
+    def build(self, inputs, outputs):
+        norm = BatchRenorm1d(self.width)
+        return nn.Sequential(nn.Linear(inputs, self.width), norm, nn.Linear(self.width, outputs))
+
+    def carry(self, new, old, fresh):
+        last = (torch.arange(self.width - new.width, self.width),)
+        return {n: Carry(w, n, last) if n[0] == "1" else Carry(w) for n, w in fresh.items()}
+
+
+@pytest.mark.filterwarnings("ignore:The name .*normed", "ignore:No target network updater")
+@pytest.mark.parametrize("copies", [None, 2])
+def test_running_statistics_keep_the_units_that_the_specs_plan_keeps(copies):
+    def script(q):
+        parts = dqn_parts()
+        parts.loss.convert_to_functional(q.build(2, 1), "normed", copies, create_target_params=True)
+        yield vars(parts)
+
+    def means():
+        loss = trainer.get("loss")
+        both = loss.normed_params, loss.target_normed_params
+        return [each["1", "running_mean"] for each in both]
+
+    trainer = ScriptTrainer(Population(1), script, {"q": RenormedTailSpec()}, total_frames=1)
+    before = [each.data.normal_().clone() for each in means()]
+    trainer.population[0].set("q", RenormedTailSpec(2))
+    assert_close(means(), [each[..., 4:] for each in before])
 
 
 def test_an_envs_statistics_are_carried_and_its_tuned_transform_is_not():

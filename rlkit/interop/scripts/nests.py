@@ -13,6 +13,9 @@ import torch
 from tensordict import is_tensor_collection
 from torch import Tensor
 
+BASE_RATE = "initial_lr"
+"""Where a scheduler keeps the rate that it scales, in each of an optimiser's groups."""
+
 
 def snapshot(nest: Any) -> Any:
     """A copy that shares no memory with `nest`."""
@@ -91,6 +94,9 @@ class Merge(NamedTuple):
                     merged[key] = snapshot(value)
                 elif key in fresh:
                     merged[key] = self(value, initial[key], fresh[key], f"{path}/{key}")
+            if self.scales and _is_scheduled(learned, initial, merged):
+                # A warm-up starts below the base rate, or at 0, so the first rate is no guide.
+                merged["lr"] = learned["lr"] * float(merged[BASE_RATE] / learned[BASE_RATE])
             return merged
         if _are_lists_alike(learned, initial, fresh):
             leaves = enumerate(zip(learned, initial, fresh, strict=True))
@@ -102,6 +108,12 @@ class Merge(NamedTuple):
             if self.scales and all(map(_is_rate, (learned, initial, fresh))) and initial:
                 return fresh * float(learned / initial)
         return snapshot(learned)
+
+
+def _is_scheduled(learned: Any, initial: Any, merged: Any) -> bool:
+    """Whether these are an optimiser's group, whose rate a scheduler has moved."""
+    rates = learned.get("lr"), learned.get(BASE_RATE), merged.get(BASE_RATE)
+    return all(map(_is_rate, rates)) and bool(rates[1]) and not same(rates[0], initial.get("lr"))
 
 
 def _is_rate(value: Any) -> bool:

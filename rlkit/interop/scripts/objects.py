@@ -13,13 +13,14 @@ from rlkit.errors import UsageError, suggest
 from rlkit.interop import state
 from rlkit.interop.building import finish_lazy_parts
 from rlkit.interop.carry import find_targets
-from rlkit.interop.scripts.replay import is_plain_buffer
+from rlkit.interop.scripts.replay import exponents_slot, is_plain_buffer
 from rlkit.interop.scripts.slots import (
     Attributes,
     CollectorState,
     Slot,
     extra_state_slot,
     has_state_dict,
+    inner_env_slots,
     slot_of,
 )
 
@@ -75,9 +76,11 @@ class Objects:
             # It may wrap the named policy in exploration, which has state of its own.
             if isinstance(policy := getattr(value, "policy", None), nn.Module):
                 self.parts.modules[f"{name}.policy"] = policy
+            self.slots.update(inner_env_slots(f"{name}.env", getattr(value, "env", None)))
             value = CollectorState(value)
         elif isinstance(value, EnvBase):
             self.envs.append(value)
+            self.slots.update(inner_env_slots(name, value))
         elif isinstance(value, nn.Module | Tensor):
             self.parts.modules[name] = value if isinstance(value, nn.Module) else _holding(value)
             return
@@ -85,6 +88,8 @@ class Objects:
             self.parts.optimizers.append(value)
         elif is_plain_buffer(value):
             self.buffers[name] = value
+            if (exponents := exponents_slot(value)) is not None:
+                self.slots[f"{name}.sampler"] = exponents
             value = value.transform
         if (slot := slot_of(value)) is None:
             raise UsageError(
@@ -159,11 +164,22 @@ def check_separate(first: Objects, second: Objects) -> None:
     shared += [name for name, each in tensors.items() if each.data_ptr() in weights]
     if first.env is not None and _base_of(first.env) is _base_of(second.env):
         shared.append("env")
+    for name, buffer in first.buffers.items():
+        folder = _folder_of(buffer)
+        if folder is not None and folder in map(_folder_of, second.buffers.values()):
+            raise UsageError(
+                f"Every call of the script keeps its {name} in {folder}, so members would write "
+                "over each other's steps. Leave scratch_dir out, or make a new one in the function."
+            )
     if shared:
         raise UsageError(
             f"Two calls of the script gave the same {shared[0]}, so members would share it. Create "
             "it inside the function."
         )
+
+
+def _folder_of(buffer: Any) -> str | None:
+    return getattr(buffer.storage, "scratch_dir", None)
 
 
 def _base_of(env: Any) -> Any:

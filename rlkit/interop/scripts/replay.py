@@ -4,15 +4,19 @@ Its own `state_dict` holds the whole capacity, filled or not, and would undo a t
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
 from tensordict import TensorDictBase, is_tensor_collection
-from torchrl.data import ListStorage, ReplayBuffer, TensorStorage
+from torchrl.data import ListStorage, PrioritizedSampler, ReplayBuffer, TensorStorage
 
 from rlkit.collectors.acting import fitted
 from rlkit.data.batches import to_fields
 from rlkit.interop.scripts.nests import snapshot
+from rlkit.interop.scripts.slots import Slot
+
+TREES = "_sum_tree", "_min_tree"
 
 Shapes = Mapping[str, list[int]]
 """The shape of each entry of one collected step, by its dotted path."""
@@ -34,7 +38,7 @@ def read_buffer(buffer: ReplayBuffer) -> dict[str, Any]:
         "data": data,
         "capacity": buffer.storage.max_size,
         "writer": buffer.writer.state_dict(),
-        "sampler": buffer.sampler.state_dict(),
+        "sampler": _read_sampler(buffer),
     }
 
 
@@ -58,12 +62,42 @@ def write_buffer(buffer: ReplayBuffer, saved: Mapping[str, Any], resized: Shapes
     buffer.sampler.extend(buffer.writer.extend(data))
     if capacity == saved["capacity"]:
         buffer.writer.load_state_dict(snapshot(saved["writer"]))
-        # The sampler's options may be tuned, and a pass without replacement starts anew.
-        if hasattr(buffer.sampler, "alpha"):
-            options = {name: getattr(buffer.sampler, name) for name in ("alpha", "beta")}
-            buffer.sampler.load_state_dict(snapshot(saved["sampler"]))
-            for name, value in options.items():
-                setattr(buffer.sampler, name, value)
+        # Another sampler's options may be tuned, and a pass without replacement starts anew.
+        if isinstance(buffer.sampler, PrioritizedSampler) and saved["sampler"]:
+            _write_priorities(buffer.sampler, saved["sampler"])
+
+
+def exponents_slot(buffer: ReplayBuffer) -> Slot | None:
+    """A prioritised sampler's `alpha` and `beta`, which may be tuned, annealed or both."""
+    if not isinstance(sampler := buffer.sampler, PrioritizedSampler):
+        return None
+    return Slot(partial(_read_exponents, sampler), partial(_write_exponents, sampler))
+
+
+def _read_exponents(sampler: PrioritizedSampler) -> dict[str, float]:
+    return {"alpha": sampler.alpha, "beta": sampler.beta}
+
+
+def _write_exponents(sampler: PrioritizedSampler, exponents: Mapping[str, float]) -> None:
+    sampler.alpha, sampler.beta = exponents["alpha"], exponents["beta"]
+
+
+def _read_sampler(buffer: ReplayBuffer) -> dict[str, Any]:
+    """With the leaves of each priority tree in place of the tree, which no checkpoint can hold."""
+    if not isinstance(buffer.sampler, PrioritizedSampler):
+        return {}
+    state = buffer.sampler.state_dict()
+    filled = torch.arange(len(buffer), device=buffer.sampler.device)
+    return state | {name: torch.as_tensor(state[name][filled]) for name in TREES}
+
+
+def _write_priorities(sampler: PrioritizedSampler, saved: Mapping[str, Any]) -> None:
+    own, exponents = sampler.state_dict(), _read_exponents(sampler)
+    for name in TREES:
+        leaves = saved[name].to(sampler.device)
+        own[name][torch.arange(len(leaves), device=sampler.device)] = leaves
+    sampler.load_state_dict({**saved, **{name: own[name] for name in (*TREES, "_eps")}})
+    _write_exponents(sampler, exponents)  # Under a new alpha, it rescales the priorities.
 
 
 def _latest(data: Any, cursor: int, capacity: int, ndim: int) -> Any:

@@ -95,9 +95,10 @@ class Copy:
         self._frames += taken.frames
         if self._forgotten is not None:
             self._forgotten.look(taken.frames)
-        if any(member_frames + taken.frames >= c.total_frames for c in self.objects.collectors):
+        # A collector closes its env with its last batch, and the script may then shut it down.
+        if any(member_frames + 2 * taken.frames >= c.total_frames for c in self.objects.collectors):
             for slot in self.objects.slots.values():
-                slot.read()  # For the last time, if the script shuts its collector down.
+                slot.read()
         # A script that names no optimiser is taken to update once a batch.
         before, self._updates = (
             self._updates,

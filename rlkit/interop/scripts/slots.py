@@ -1,7 +1,7 @@
 """How the state of each kind of object is read and written, apart from modules' tensors."""
 
 from collections import deque
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,10 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
+from torchrl.envs import ParallelEnv, SerialEnv, TransformedEnv
 
 from rlkit.interop.scripts.nests import snapshot
 
-POLICY_STATE = "policy_state_dict"
+POLICY_STATE, ENV_STATE = "policy_state_dict", "env_state_dict"
+INNER = ".base_env"
 
 
 class Slot(NamedTuple):
@@ -68,22 +70,56 @@ def extra_state_slot(module: nn.Module) -> Slot | None:
     return Slot(module.get_extra_state, module.set_extra_state)
 
 
+def inner_env_slots(name: str, env: Any) -> Iterator[tuple[str, Slot]]:
+    """A `TransformedEnv`'s state leaves out the transforms below it, as in a `SerialEnv`'s envs."""
+    while isinstance(env, TransformedEnv):
+        env, name = env.base_env, name + INNER
+        if isinstance(env, TransformedEnv | SerialEnv | ParallelEnv):
+            own = env if isinstance(env, TransformedEnv) else BatchState(env)
+            yield name, Slot(own.state_dict, own.load_state_dict)
+
+
+class BatchState:
+    """The transforms in a `SerialEnv` or `ParallelEnv`, as they were last seen before it closed.
+
+    A collector closes it with its last batch, and a read would then start it with new envs.
+    """
+
+    def __init__(self, batch: Any) -> None:
+        self._batch, self._has_closed = batch, False
+        self._latest: dict[str, Any] = {}
+
+    def state_dict(self) -> dict[str, Any]:
+        self._has_closed |= bool(self._latest) and self._batch.is_closed
+        if not self._has_closed:
+            self._latest = snapshot(self._batch.state_dict())
+        return self._latest
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._batch.load_state_dict(state)
+        self._latest = snapshot(state)
+
+
 class CollectorState:
     """A TorchRL collector's counts and its env's transforms. The weights move with the modules."""
 
     def __init__(self, collector: Any) -> None:
-        self._collector = collector
+        self._collector, env = collector, getattr(collector, "env", None)
+        self._batch = BatchState(env) if isinstance(env, SerialEnv | ParallelEnv) else None
         self._latest: dict[str, Any] = {}
 
     def state_dict(self) -> dict[str, Any]:
         # A script may shut its collector down after the loop, which deletes the env.
         if not getattr(self._collector, "closed", False):
-            self._latest = snapshot(_without_policy(self._collector.state_dict()))
+            envs = {} if self._batch is None else {ENV_STATE: self._batch.state_dict()}
+            self._latest = snapshot(_without_policy(self._collector.state_dict()) | envs)
         return self._latest
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._collector.load_state_dict(_with_policy(state, self._collector.state_dict()))
         self._latest = snapshot(state)
+        if self._batch is not None:
+            self._batch.load_state_dict(state[ENV_STATE])
 
 
 def _without_policy(state: Any) -> Any:
