@@ -8,6 +8,7 @@ import importlib
 import json
 import os
 import sys
+import sysconfig
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -39,6 +40,18 @@ def check_callable(function: object, name: str, role: str) -> None:
     package = str(getattr(function, "__module__", None) or "builtins").partition(".")[0]
     if callable(function) and package in sys.stdlib_module_names:
         raise UsageError(f"The {role} {name} is part of Python. Name a function of your own.")
+
+
+def is_installed(function: object) -> bool:
+    """Whether it belongs to an installed package, and not to the user's own files."""
+    while isinstance(function, partial):
+        function = function.func
+    module = getattr(function, "__module__", None) or ""
+    if (file := getattr(sys.modules.get(module), "__file__", None)) is None:
+        return module != "__main__"
+    libraries = [sysconfig.get_path(key) for key in ("stdlib", "purelib", "platlib")]
+    is_library = any(map(Path(file).is_relative_to, [*libraries, os.path.dirname(__file__)]))
+    return is_library or not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
 
 
 def run_around(path: str | os.PathLike[str]) -> Path | None:

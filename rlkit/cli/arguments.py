@@ -114,6 +114,9 @@ def _build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
     )
     evaluate.add_argument("--env", metavar="ID", help="Play in this env, not in the run's own")
     evaluate.add_argument("--env-kwargs", metavar="TABLE", help="Laid over the env's arguments")
+    evaluate.add_argument(
+        "--wrappers", nargs="*", metavar="NAME", help="In place of the run's; no name for none"
+    )
     evaluate.add_argument("--json", action="store_true", help=TRAIN_OPTIONS["--json"])
     evaluate.add_argument(
         "--video",

@@ -42,11 +42,13 @@ def run(arguments: Namespace) -> None:
     with stdout_reserved(), watchdog:
         figures = _own_figures(directory, episodes, seed, arguments.env, env_kwargs, video)
     if figures is not None:
+        if arguments.wrappers:
+            raise UsageError(f"The run in {directory} plays no episodes for --wrappers to change.")
         print(json.dumps(figures) if arguments.json else as_table(figure_rows(figures)))
         return
     episodes = episodes or (1 if video else 10)
     with stdout_reserved(), watchdog, ExitStack() as stack:
-        env = env_of_run(directory, arguments.env, env_kwargs)
+        env = env_of_run(directory, arguments.env, env_kwargs, arguments.wrappers)
         policy = load_policy(directory)
         if arguments.video is True:
             video = stack.enter_context(own_file(directory, video.name))
@@ -105,7 +107,8 @@ def _measure_team(
 ) -> dict[str, Any]:
     named = (read_manifest(directory)["config"] or {}).get("scripts", {})
     scripts = {agent: find_script(agent, script) for agent, script in named.items()}
-    games = play_team(team.module, GameSource(env["env"], env["env_kwargs"]), scripts, **options)
+    source = GameSource(env["env"], env["env_kwargs"], env.get("wrappers", ()))
+    games = play_team(team.module, source, scripts, **options)
     result = summarize([game.total for game in games])
     result["agent_returns"] = {
         str(agent): fmean(own)

@@ -29,7 +29,7 @@ class TrainArguments:
     quiet: bool = False
     help: bool = False
     help_all: bool = False
-    flags: list[tuple[str, str | None]] = field(default_factory=list)
+    flags: list[tuple[str, str | list[str] | None]] = field(default_factory=list)
 
 
 def split_words(words: list[str]) -> TrainArguments:
@@ -50,6 +50,12 @@ def split_words(words: list[str]) -> TrainArguments:
         if switch := match_name(flag, ("json", "quiet", "help", "help_all")):
             setattr(arguments, switch, value is None or parse_truth(flag, value))
             continue
+        if match_name(flag, ["wrappers"]):
+            names = [] if value is None else [value]
+            while rest and not rest[0].startswith("-") and _is_wrapper(rest[0], arguments):
+                names.append(rest.pop(0))
+            arguments.flags.append((flag, names))
+            continue
         if value is None and rest and _is_value(flag, rest[0]):
             value = rest.pop(0)
         if option := match_name(flag, ("config", "out")):
@@ -59,6 +65,10 @@ def split_words(words: list[str]) -> TrainArguments:
         else:
             arguments.flags.append((flag, value))
     return arguments
+
+
+def _is_wrapper(word: str, arguments: TrainArguments) -> bool:
+    return arguments.recipe is not None or match_name(word, recipe_names()) is None
 
 
 def _is_value(flag: str, word: str) -> bool:
@@ -92,7 +102,9 @@ def gather_settings(arguments: TrainArguments) -> tuple[type[RecipeConfig], dict
     return recipe, from_file | from_flags
 
 
-def _parse_flag(recipe: type[RecipeConfig], flag: str, text: str | None) -> tuple[str, Any]:
+def _parse_flag(
+    recipe: type[RecipeConfig], flag: str, text: str | list[str] | None
+) -> tuple[str, Any]:
     settings = recipe.settings()
     name = match_name(flag, settings)
     if name is None:
@@ -109,6 +121,9 @@ def _parse_flag(recipe: type[RecipeConfig], flag: str, text: str | None) -> tupl
     if text is None and kind is not bool:
         raise UsageError(f"{flag} needs a value.")
     with blaming(flag):
+        if isinstance(text, list):
+            # An outside recipe's own setting of that name takes one value.
+            return name, parse_setting(recipe, name, text if kind is list else " ".join(text))
         return name, parse_setting(recipe, name, True if text is None else _from_text(text))
 
 

@@ -76,6 +76,8 @@ def _spell(name: str, setting: Setting) -> str:
     flag = name.replace("_", "-")
     if setting.kind is tuple:
         return f"[[{name}]]"
+    if setting.is_wrappers:
+        return f"--{flag} NAME ..."
     if setting.kind is bool:
         return f"--[no-]{flag}"
     placeholders: dict[type, str] = {int: "N", float: "X", str: "NAME", object: "ID", dict: "TABLE"}
@@ -86,7 +88,7 @@ def _default_note(setting: Setting, default: Any) -> str:
     if setting.kind is tuple:
         return " (only in a config file)"
     names = f": {', '.join(setting.accepts)}" if isinstance(setting.accepts, Collection) else ""
-    if default in (None, "", {}):
+    if default in (None, "", {}, ()):
         return names
     if not isinstance(default, Range):
         return f"{names} (default: {str(default).lower() if setting.kind is bool else default})"

@@ -1,6 +1,6 @@
 """The environments of a whole population."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from rlkit.envs.serial_pool import SerialPool
 from rlkit.envs.sources import EnvSource
 from rlkit.envs.spaces import flat_size
 from rlkit.envs.vector_pool import VectorPool
+from rlkit.envs.wrappers import Wrapper
 from rlkit.memory import require_memory, resident_bytes
 from rlkit.population import Population
 from rlkit.population.ceilings import check_ceiling
@@ -99,13 +100,15 @@ def make_env(
     drop_fields: Collection[str] = (),
     images: bool | None = None,
     action_masks: bool = True,
+    wrappers: Sequence[Wrapper] = (),
 ) -> PopulationEnv:
     """Give each member of `population` its own copies of an environment.
 
     Args:
         env: A Gymnasium id, `module:Id`, `dm_control/domain-task`, or a function that returns a
-            Gymnasium env, a Gymnasium vector env or a TorchRL env. An instance is copied as it
-            is; one that cannot be is used itself, if a single copy is enough.
+            Gymnasium env, a Gymnasium vector env or a TorchRL env, also as `module:function`. An
+            instance is copied as it is; one that cannot be is used itself, if a single copy is
+            enough.
         population: Who will act in it.
         envs_per_member: Copies that each member steps side by side.
         frame_skip: Simulator steps per action. Frames count actions. By default 1, and for the id
@@ -129,6 +132,8 @@ def make_env(
             if both sides are at least 10.
         action_masks: Keep to the legal actions, if the env gives them as the observation's field
             `action_mask`, as `info["action_mask"]` or by `action_masks()`.
+        wrappers: Each takes a copy of the env and returns it wrapped, and may be named as
+            `module:name`. The first is innermost, and the options above come after the last.
     """
     source = EnvSource(
         env,
@@ -142,6 +147,7 @@ def make_env(
         drop_fields=drop_fields,
         images=images,
         action_masks=action_masks,
+        wrappers=wrappers,
     )
     return PopulationEnv(
         source, population, envs_per_member, normalize_observations, reward_scale, clip_rewards

@@ -6,7 +6,7 @@ import inspect
 import os
 import sys
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -21,10 +21,11 @@ from rlkit.envs.calls import FAILURES, close_env, described
 from rlkit.envs.copies import Copies
 from rlkit.envs.instances import Instance
 from rlkit.envs.masks import gives_mask_apart
+from rlkit.envs.named import factories_in, find_factory
 from rlkit.envs.observations import ObservationLayout, has_mask_field, usable_part
 from rlkit.envs.pixels import Preprocessing, check_drawing, is_atari
+from rlkit.envs.wrappers import Wrapper, Wrappers
 from rlkit.errors import RlkitError, UsageError, install_hint, require, suggest
-from rlkit.user_code import import_named
 
 AnyEnv = gym.Env[Any, Any] | VectorEnv[Any, Any, Any]
 # By a part of an id: the module that registers it, and the extra that installs that.
@@ -67,15 +68,18 @@ class EnvSource:
         drop_fields: Collection[str] = (),
         images: bool | None = None,
         action_masks: bool = True,
+        wrappers: Sequence[Wrapper] = (),
     ) -> None:
-        self._env = env
+        self.name = env if isinstance(env, str) else getattr(env, "__name__", type(env).__name__)
+        self._is_named = isinstance(env, str)
+        self._env = env = (find_factory(env) or env) if isinstance(env, str) else env
+        self._wrappers = Wrappers(wrappers)
         self._kwargs = dict(env_kwargs or {})
         self._drop_fields = [drop_fields] if isinstance(drop_fields, str) else list(drop_fields)
         self._images, self._action_masks = images, action_masks
-        self.name = env if isinstance(env, str) else getattr(env, "__name__", type(env).__name__)
         self._is_gym_id = isinstance(env, str) and not env.startswith("dm_control/")
         self._spec = _find_spec(self.name) if self._is_gym_id else None
-        self.copies = Copies(_module_of(env, self._spec))
+        self.copies = Copies("" if self._wrappers else _module_of(env, self._spec))
         self.is_atari = is_atari(self._spec)
         self._preprocessing = Preprocessing.of(
             self._spec,
@@ -88,7 +92,8 @@ class EnvSource:
         )
         self.frame_skip = self._preprocessing.frame_skip
         has_vector_env = bool(self._spec and self._spec.vector_entry_point) and not self.is_atari
-        self._vectorize = vectorize and has_vector_env and not self._preprocessing.changes()
+        is_wrapped = self._wrappers or self._preprocessing.changes()
+        self._vectorize = vectorize and has_vector_env and not is_wrapped
         self._last_made: Any = None
         self._instance = Instance(env, self.name) if _is_instance(env) else None
         if self._kwargs and _is_instance(env):
@@ -132,7 +137,7 @@ class EnvSource:
 
     def describe(self) -> dict[str, Any] | None:
         """Its `id` and the options that make it again; None if it was given as code."""
-        if not isinstance(self._env, str):
+        if not self._is_named:
             return None
         return {
             "id": self.name,
@@ -141,6 +146,8 @@ class EnvSource:
             "drop_fields": self._drop_fields,
             "images": self._images,
             "action_masks": self._action_masks,
+            **({"wrappers": self._wrappers.names} if self._wrappers else {}),
+            **({} if isinstance(self._env, str) else {"is_factory": True}),
         }
 
     def unvectorized(self) -> "EnvSource":
@@ -157,7 +164,7 @@ class EnvSource:
             with ExitStack() as stack:
                 if self._instance is None and hasattr(made, "close"):
                     stack.callback(close_env, made)  # Unless it is accepted.
-                env = self._wrap(made)
+                env = self._wrap(self._wrappers(made, self.name))
                 stack.pop_all()
             return env
         except RlkitError:
@@ -244,14 +251,8 @@ def _is_torchrl(env: Any) -> bool:
 
 
 def _find_spec(env_id: str) -> gym.envs.registration.EnvSpec:
-    module, _, name = env_id.rpartition(":")
-    if module:
-        try:
-            import_named(module)
-        except FAILURES as error:
-            raise UsageError(
-                f"The module of env {env_id!r} cannot be imported: {described(error)}."
-            ) from error
+    """Any module that `env_id` names must have been imported."""
+    name = env_id.rpartition(":")[2]
     for part, (registrar, extra) in REGISTRARS.items():
         if part in name and name not in gym.registry:
             os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
@@ -260,4 +261,5 @@ def _find_spec(env_id: str) -> gym.envs.registration.EnvSpec:
         with warnings.catch_warnings(action="ignore"):
             return gym.spec(name)
     except gym.error.Error as error:
-        raise UsageError(f"Unknown env {name!r}. {suggest(name, gym.registry)}") from error
+        hint = suggest(name, [*factories_in(env_id), *gym.registry])
+        raise UsageError(f"Unknown env {name!r}. {hint}") from error

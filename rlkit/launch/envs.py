@@ -16,7 +16,7 @@ from rlkit.settings.parsing import split_names
 # The options of `make_env` that a game has too.
 TEAM_OPTIONS = (
     *("env_kwargs", "envs_per_member", "normalize_observations", "reward_scale"),
-    *("drop_fields", "images", "action_masks"),
+    *("drop_fields", "images", "action_masks", "wrappers"),
 )
 ABLE = {"discrete": "ppo or dqn", "continuous": "ppo, sac or td3", "mixed": "ppo"}
 

@@ -41,7 +41,13 @@ class OfflineTask:
         self._metadata = RunMetadata(population)
         dropped, images = split_names(config.drop_fields), IMAGES[config.images]
         source: Any = choose_source(
-            self._data, config.env, config.env_kwargs, dropped, images, config.atari_as_recorded
+            self._data,
+            config.env,
+            config.env_kwargs,
+            dropped,
+            images,
+            config.atari_as_recorded,
+            config.wrappers,
         )
         self._rated_by = "a function" if function else "an env" if source.describe() else None
         if config.population > 1 and self._rated_by is None:

@@ -2,12 +2,13 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from rlkit.envs.wrappers import NOT_STORED, as_wrappers, wrapper_names
 from rlkit.errors import UsageError
 from rlkit.launch.scaling import rescaled
 from rlkit.launch.sharing import with_envs_as_before
@@ -21,7 +22,7 @@ from rlkit.settings.config_file import config_of_run, config_to_data
 # Inputs that a run finds by an absolute path.
 PATHS = ("data", "eval_data", "model")
 CHANGEABLE = (
-    *("frames", "env", "workers", "ray", "device", "stall_seconds", "scripts"),
+    *("frames", "env", "workers", "ray", "device", "stall_seconds", "scripts", "wrappers"),
     *PATHS,
     *not_stored.ARGUMENTS,
 )
@@ -47,6 +48,8 @@ def config_to_resume(
         raise UsageError(f"The run in {directory} is of {config.name}, which has no {foreign[0]}.")
     if "env" in config.settings():
         _check_env(directory, manifest["config"], changes.get("env"))
+    if "wrappers" in changes:
+        _check_wrappers(getattr(config, "wrappers", ()), changes["wrappers"])
     _check_frames(config, changes.get("frames", config.frames))
     for name in config.settings().keys() & set(not_stored.ARGUMENTS):
         changes[name] = _completed(name, getattr(config, name), changes.get(name, {}))
@@ -98,6 +101,14 @@ def _check_env(directory: str | os.PathLike[str], stored: Mapping[str, Any], env
             "Call rlkit.recipes.resume(directory, env=...) with the same one."
         )
     check_env_names(directory, stored)
+
+
+def _check_wrappers(stored: Sequence[str], given: Any) -> None:
+    names = wrapper_names(as_wrappers(given))
+    if len(names) != len(stored) or any(
+        was not in (name, NOT_STORED) for was, name in zip(stored, names, strict=True)
+    ):
+        raise UsageError(f"The run's wrappers cannot change: they are {list(stored)}.")
 
 
 def _check_frames(config: RecipeConfig, frames: int) -> None:

@@ -1,6 +1,6 @@
 """A PettingZoo environment as a population of teams sees it."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -12,6 +12,7 @@ from rlkit.envs.actions import ActionLayout
 from rlkit.envs.normalizer import MemberNormalizer
 from rlkit.envs.observations import ObservationLayout, usable_part
 from rlkit.envs.sources import Layouts
+from rlkit.envs.wrappers import Wrapper
 from rlkit.errors import UsageError, suggest
 from rlkit.multiagent.game import Game
 from rlkit.multiagent.matches import play
@@ -71,7 +72,9 @@ class TeamSource:
 
     def describe(self) -> dict[str, Any] | None:
         """Its `id` and arguments; None if it was given as code."""
-        return {"id": self.name, "env_kwargs": self.games.kwargs} if self.games.is_named else None
+        games = self.games
+        wrappers = {"wrappers": games.wrappers.names} if games.wrappers else {}
+        return {"id": self.name, "env_kwargs": games.kwargs, **wrappers} if games.is_named else None
 
 
 class TeamEnv:
@@ -187,6 +190,7 @@ def make_team_env(
     drop_fields: Collection[str] = (),
     images: bool | None = None,
     action_masks: bool = True,
+    wrappers: Sequence[Wrapper] = (),
 ) -> TeamEnv:
     """Give each member, which is a whole team, its own copies of a PettingZoo environment.
 
@@ -202,7 +206,7 @@ def make_team_env(
 
     The other options are those of `make_env`.
     """
-    games = GameSource(env, env_kwargs)
+    games = GameSource(env, env_kwargs, wrappers)
     roster = Roster(games, policy_of, scripts or {}, drop_fields, images, action_masks)
     return TeamEnv(
         games, roster, population, envs_per_member, normalize_observations, reward_scale, state

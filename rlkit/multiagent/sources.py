@@ -3,8 +3,8 @@
 import sys
 import sysconfig
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,6 +14,7 @@ import gymnasium as gym
 from rlkit.envs.calls import FAILURES, close_env, described
 from rlkit.envs.copies import Copies
 from rlkit.envs.instances import Instance
+from rlkit.envs.wrappers import Wrapper, Wrappers
 from rlkit.errors import RlkitError, UsageError, install_hint
 from rlkit.multiagent.game import Game
 from rlkit.multiagent.scripts import Scripted
@@ -29,11 +30,17 @@ class NotMade(UsageError):
 class GameSource:
     """Makes copies of a PettingZoo env, given as `module:name`, a factory or an instance."""
 
-    def __init__(self, env: Any, env_kwargs: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        env: Any,
+        env_kwargs: Mapping[str, Any] | None = None,
+        wrappers: Sequence[Wrapper] = (),
+    ) -> None:
         self.name = env if isinstance(env, str) else getattr(env, "__name__", type(env).__name__)
         self.kwargs = dict(env_kwargs or {})
         self.is_named = isinstance(env, str)
-        self.copies = Copies(env.rpartition(":")[0] if self.is_named else "")
+        self.wrappers = Wrappers(wrappers)
+        self.copies = Copies(env.rpartition(":")[0] if self.is_named and not self.wrappers else "")
         self._factory = _find(env) if self.is_named else env
         if _is_pettingzoo(env):
             if self.kwargs:
@@ -49,7 +56,15 @@ class GameSource:
             raise NotMade(f"{self.name} could not be made: {described(error)}") from error
 
     def make_env(self, **kwargs: Any) -> Any:
-        env = self._made(**kwargs)
+        return self._accepted(self._made(**kwargs))
+
+    def _accepted(self, env: Any) -> Any:
+        """`env` in its wrappers, if it is a game."""
+        if _is_pettingzoo(env):
+            with ExitStack() as stack:
+                stack.callback(close_env, env)  # Unless it is wrapped.
+                env = self.wrappers(env, self.name)
+                stack.pop_all()
         if not _is_pettingzoo(env):
             if hasattr(env, "close"):
                 close_env(env)
@@ -61,11 +76,11 @@ class GameSource:
     @contextmanager
     def probe(self) -> Iterator[Game]:
         """A copy to look at, with no scripts. It is closed before any other is opened."""
-        env = self.make_env()
+        env = self._accepted(bare := self._made())
         try:
             yield Game(env, {})
         finally:
-            if not (isinstance(self._factory, Instance) and self._factory.put_back(env)):
+            if not (isinstance(self._factory, Instance) and self._factory.put_back(bare)):
                 close_env(env)
 
     def make_game(self, scripts: Mapping[Any, Any], **kwargs: Any) -> Game:

@@ -148,7 +148,8 @@ def _new_storage(minari: Any, folder: Path, source: EnvSource, dataset_id: str) 
     }
     options = source.describe()
     # Minari could not put rlkit's wrappers back on the env that it recovers.
-    if options and vars(Preprocessing()).items() <= options.items() and not options["drop_fields"]:
+    is_changed = not options or any(map(options.get, ("drop_fields", "wrappers", "is_factory")))
+    if options and vars(Preprocessing()).items() <= options.items() and not is_changed:
         with closing(source.make()) as probe, suppress(TypeError, ValueError):
             if probe.spec is not None:
                 about["env_spec"] = probe.spec.to_json()

@@ -1,7 +1,7 @@
 """The spaces that a policy learns for, and the env to try it in if there is one."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -15,6 +15,7 @@ from rlkit.envs.observations import ObservationLayout, usable_part
 from rlkit.envs.pixels import Preprocessing
 from rlkit.envs.sources import REGISTRARS, EnvSource, Layouts, spaces_of
 from rlkit.envs.spaces import categories, leaves, name_of
+from rlkit.envs.wrappers import Wrapper
 from rlkit.errors import UsageError
 from rlkit.offline.atari import as_recorded, is_atari_id
 from rlkit.offline.data import Data
@@ -53,8 +54,12 @@ def choose_source(
     drop_fields: Collection[str] = (),
     images: bool | None = None,
     atari_as_recorded: bool = True,
+    own_wrappers: Sequence[Wrapper] = (),
 ) -> EnvSource | NoSource:
-    """The env to evaluate in: `env`, or else the dataset's if that is registered and fits."""
+    """The env to evaluate in: `env`, or else the dataset's if that is registered and fits.
+
+    `own_wrappers` are the user's, and stand for any that the data's env had.
+    """
     own = data.env.get("id", "")
     options = {name: data.env[name] for name in SHAPING if name in data.env}
     options["drop_fields"] = sorted({*options.get("drop_fields", ()), *drop_fields})
@@ -68,6 +73,8 @@ def choose_source(
         seen = {name: recorded[name] for name in ("frameskip", "obs_type") if name in recorded}
         own_options, matched = as_recorded(seen | options["env_kwargs"], data.env["wrappers"])
         options, wrappers = options | own_options, wrappers - matched
+    if own_wrappers:
+        options["wrappers"], wrappers = own_wrappers, set()
     check_complete(options["env_kwargs"], "env_kwargs", "Give them again with --env-kwargs.")
     if env:
         source = _fitting(data, EnvSource(env, **options))
@@ -77,13 +84,14 @@ def choose_source(
                 "rated without them, so their returns may not compare with the data's."
             )
         return source
-    if env_kwargs and not own:
-        raise UsageError(f"env_kwargs needs an env, and {data.name} names none. Set --env.")
+    if (env_kwargs or own_wrappers) and not own:
+        what = "env_kwargs needs" if env_kwargs else "wrappers need"
+        raise UsageError(f"{what} an env, and {data.name} names none. Set --env.")
     if own:
         try:
             return _fitting(data, EnvSource(_registered(data, wrappers), **options))
         except UsageError as error:
-            if env_kwargs:
+            if env_kwargs or own_wrappers:
                 raise
             log.warning(f"{error} Going on without an env: name one with --env.")
     return NoSource(data, drop_fields, options["images"])

@@ -10,6 +10,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
+import gymnasium as gym
+
 from rlkit.envs.sources import EnvSource
 from rlkit.errors import UsageError
 from rlkit.kernels import build_in_use
@@ -36,6 +38,7 @@ class _Env(TypedDict):
     id: str
     env_kwargs: NotRequired[dict[str, Any]]
     drop_fields: NotRequired[list[str]]
+    wrappers: NotRequired[list[str]]
 
 
 class _Manifest(TypedDict):
@@ -45,6 +48,7 @@ class _Manifest(TypedDict):
     members: int
     packages: dict[str, str]
     wired: NotRequired[dict[str, str]]
+    hooks: NotRequired[list[str]]
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,7 @@ class RecipeRecord:
         toml: The same as a config file.
         on_finish: Writes more files into the directory, just before the last checkpoint.
         is_changed: Whether a resumed run has other settings than it had, which are then stored.
+        hooks: The names of the user's hooks, so that a resume can tell that they are missing.
     """
 
     name: str
@@ -64,6 +69,7 @@ class RecipeRecord:
     toml: str
     on_finish: Callable[[Path], object] | None = None
     is_changed: bool = False
+    hooks: tuple[str, ...] = ()
 
 
 def make_manifest(trainer: Trainer, recipe: RecipeRecord | None) -> dict[str, Any]:
@@ -75,6 +81,7 @@ def make_manifest(trainer: Trainer, recipe: RecipeRecord | None) -> dict[str, An
         "members": trainer.population.size,
         "packages": package_versions(trainer),
         **({"wired": wired_values(trainer)} if recipe is None else {}),
+        **({"hooks": list(recipe.hooks)} if recipe and recipe.hooks else {}),
     }
 
 
@@ -141,4 +148,7 @@ def describe_env(source: EnvSource) -> dict[str, Any] | None:
 
 def is_same_env(one: object, other: object) -> bool:
     """Whether two ids name one env, with or without the module that registers it."""
-    return str(one).rpartition(":")[2] == str(other).rpartition(":")[2]
+    name = str(one).rpartition(":")[2]
+    # Many modules have a function of one name.
+    is_id = name in gym.registry or not name.isidentifier()
+    return name == str(other).rpartition(":")[2] and (is_id or one == other)

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from rlkit.collectors.play import (
 )
 from rlkit.envs.calls import closed_after
 from rlkit.envs.global_draws import GlobalDraws
+from rlkit.envs.named import find_factory
 from rlkit.envs.pixels import Preprocessing
 from rlkit.envs.pool import Pool
 from rlkit.envs.serial_pool import SerialPool
@@ -47,7 +48,7 @@ def load_env(
         directory: The run's.
         env: Another env to treat alike; needed if the run was given its env as code.
         env_kwargs: For the env's constructor, such as `render_mode`. The run's own env also gets
-            those of the run.
+            those of the run. If the run has wrappers, `wrappers` replaces them.
     """
     manifest = read_manifest(directory)
     saved = manifest["env"] or manifest["config"]
@@ -58,8 +59,11 @@ def load_env(
         )
     if env is None and "id" not in saved:
         raise UsageError(f"The run in {directory} was given its env as code: pass that as env.")
-    env, stored_kwargs = _env_and_kwargs(saved, env)
+    with no_code_from_runs(directory):
+        env, stored_kwargs = _env_and_kwargs(saved, env)
     options = {name: saved[name] for name in vars(Preprocessing()) if name in saved}
+    if saved.get("wrappers"):
+        options["wrappers"] = env_kwargs.pop("wrappers", saved["wrappers"])
     check_complete(stored_kwargs | env_kwargs, "env_kwargs", "Pass them to load_env by name.")
     with no_code_from_runs(directory):
         source = EnvSource(env, env_kwargs=stored_kwargs | env_kwargs, **options)
@@ -74,23 +78,29 @@ def env_of_run(
     directory: str | os.PathLike[str],
     chosen: Any = None,
     given_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[str] | None = None,
 ) -> dict[str, Any]:
     """The arguments of an `EnvSource` for the run's own env, or for the `chosen` one.
 
     Preprocessing, such as `frame_skip`, is the run's in either case. `given_kwargs` are laid over
-    its `env_kwargs`.
+    its `env_kwargs`, and `wrappers` replace its own.
     """
-    saved = read_manifest(directory)["env"] or {}
+    manifest = read_manifest(directory)
+    saved = manifest["env"] or {}
     if chosen is None and "id" not in saved:
         raise UsageError(
             f"The run in {directory} names no env: it was given its env as code, or had none. "
-            "Register the env in a module, and pass --env module:Id."
+            "Name one with --env, as module:Id or module:function."
         )
     env, env_kwargs = _env_and_kwargs(saved, chosen)
     env_kwargs |= given_kwargs or {}
     advice = "Give them to eval as --env-kwargs, or name an env that has them with --env."
     check_complete(env_kwargs, "env_kwargs", advice)
-    options = {name: value for name, value in saved.items() if name != "id"}
+    options = {name: value for name, value in saved.items() if name not in ("id", "is_factory")}
+    if wrappers is None:
+        wrappers = saved.get("wrappers") or (manifest["config"] or {}).get("wrappers")
+    if wrappers is not None:
+        options["wrappers"] = wrappers
     if unknown := options.keys() - inspect.signature(EnvSource).parameters.keys():
         raise UsageError(
             f"{Path(directory, MANIFEST)} gives the env an unknown option, {min(unknown)!r}. It is "
@@ -100,9 +110,9 @@ def env_of_run(
 
 
 def check_env_names(directory: str | os.PathLike[str], settings: Mapping[str, Any]) -> None:
-    """If the run's env was one agent's, the envs in its `settings` must be registered ids.
+    """If the run's env was one agent's, the envs in its `settings` must be such envs too.
 
-    A name that is no id would otherwise be called, to find out whether it makes a game.
+    Any other name would otherwise be called, to find out whether it makes a game.
     """
     saved = read_manifest(directory)["env"]
     if saved is not None and "frame_skip" in saved:
@@ -110,6 +120,17 @@ def check_env_names(directory: str | os.PathLike[str], settings: Mapping[str, An
             if isinstance(env := settings.get(name), str) and env:
                 with blaming(f"The {name} of the run in {directory}"):
                     EnvSource(env)
+                    if name == "env":
+                        _check_no_new_factory(env, saved)
+
+
+def _check_no_new_factory(env: str, saved: Mapping[str, Any]) -> None:
+    """A run that began on a registered id calls no function in its place."""
+    if "frame_skip" in saved and not saved.get("is_factory") and find_factory(env):
+        raise UsageError(
+            f"Unknown env {env.rpartition(':')[2]!r}. The run began on a registered id, so a "
+            "function of that name is not called."
+        )
 
 
 def _env_and_kwargs(saved: Mapping[str, Any], chosen: Any) -> tuple[Any, dict[str, Any]]:
@@ -118,6 +139,8 @@ def _env_and_kwargs(saved: Mapping[str, Any], chosen: Any) -> tuple[Any, dict[st
     A run that was given its env as code stores no id, so `chosen` is taken to be that env.
     """
     env = saved["id"] if chosen is None else chosen
+    if chosen is None:
+        _check_no_new_factory(env, saved)
     is_own = "id" not in saved or is_same_env(env, saved["id"])
     return env, dict(saved.get("env_kwargs") or {}) if is_own else {}
 

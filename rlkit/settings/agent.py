@@ -1,12 +1,13 @@
 """The settings of every recipe in which agents act in an environment, alone or in a game."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import gymnasium as gym
 
 from rlkit.envs.pixels import IMAGE_SIZES
+from rlkit.envs.wrappers import Wrapper
 from rlkit.errors import UsageError
 from rlkit.objectives.curiosity import FEATURES
 from rlkit.population import LogUniform, Tunable
@@ -54,9 +55,12 @@ class AgentSettings(NetworkSettings):
     )
 
     env: EnvLike | None = ENV.shared(
-        None, "A Gymnasium id, module:Id, or dm_control/domain-task", object
+        None, "A Gymnasium id, module:Id, module:function or dm_control/domain-task", object
     )
     env_kwargs: dict[str, Any] = ENV.shared({}, "The env's arguments, as {max_steps = 15}")
+    wrappers: Sequence[Wrapper] = ENV.shared(
+        (), "Wrappers around the env, the innermost first, as module:name", list
+    )
     envs_per_member: int = ENV.shared(1, "Copies of the env that each member steps", COUNT)
     # None stands for what is usual for the env.
     frame_skip: int | None = ENV.shared(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, ClassVar, Literal, TypeVar
 
+from rlkit.envs.wrappers import as_wrappers
 from rlkit.errors import UsageError
 from rlkit.evolution import Fitness
 from rlkit.population import Limits, Tuned
@@ -132,8 +133,10 @@ class RecipeConfig:
                     f"{name} is a Tuned. A config takes plain values and ranges, so the one that "
                     "build is given cannot be copied with dataclasses.replace."
                 )
+            if setting.is_wrappers:
+                object.__setattr__(self, name, as_wrappers(getattr(self, name)))
             # A setting whose default is None may stay unset.
-            if getattr(self, name) is not None or getattr(type(self), name, ...) is not None:
+            elif getattr(self, name) is not None or getattr(type(self), name, ...) is not None:
                 setting.check(name, getattr(self, name))
         if self.seeds > 1 and self.population > 1:
             raise UsageError("Set seeds (independent agents) or population (evolution), not both.")

@@ -8,6 +8,7 @@ from typing import Any
 import tomlkit
 from tomlkit.exceptions import ConvertError
 
+from rlkit.envs.wrappers import wrapper_names
 from rlkit.errors import UsageError, suggest
 from rlkit.population import Range
 from rlkit.runs import not_stored
@@ -44,6 +45,8 @@ def config_to_data(config: RecipeConfig) -> dict[str, Any]:
             continue
         if name in not_stored.ARGUMENTS:
             value = not_stored.marked(value)
+        elif setting.is_wrappers:
+            value = wrapper_names(value)
         data[name] = as_plain_data(
             range_to_table(name, value) if isinstance(value, Range) else value
         )

@@ -65,6 +65,11 @@ class Setting:
             return int if self.accepts.integer else float
         return self.accepts if isinstance(self.accepts, type) else str
 
+    @property
+    def is_wrappers(self) -> bool:
+        """Whether it lists an env's wrappers, each of which is a name or a callable."""
+        return self.accepts is list and self.section is Section.ENV
+
     def is_in_use(self, config: Any) -> bool:
         if isinstance(self.needs, str):
             return bool(getattr(config, self.needs))

@@ -1,9 +1,10 @@
 """The settings of every recipe that learns from recorded steps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from rlkit.envs.wrappers import Wrapper
 from rlkit.offline.locations import locate
 from rlkit.population import Choice, Integer, LogUniform, Tunable
 from rlkit.population.ranges import COUNT, WHOLE
@@ -41,6 +42,7 @@ class OfflineSettings(NetworkSettings, DataSettings):
     data: str = ENV.shared("", "A Minari dataset's local id or folder, or a run with a buffer")
     env: str = ENV.shared("", "Where to rate policies (default: the data's, if it is registered)")
     env_kwargs: dict[str, Any] = ENV.shared({}, "The env's arguments, on top of the data's")
+    wrappers: Sequence[Wrapper] = as_in(ReplaySettings, "wrappers", ())
     atari_as_recorded: bool = ENV.shared(
         True, "Play Atari with the data's frame skip and screen, not rlkit's", formerly=False
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rlkit.envs.wrappers import as_wrappers
 from rlkit.errors import UsageError
 from rlkit.population import Range
 from rlkit.runs.inputs import blaming
@@ -21,6 +22,8 @@ from rlkit.settings.toml_file import MOST_LEVELS
 def parse_setting(recipe: type[RecipeConfig], name: str, value: Any) -> Any:
     """The checked value or range that `value`, plain data or typed text, stands for."""
     setting = _gathered(recipe.settings)[name]
+    if setting.is_wrappers:
+        return as_wrappers(value)
     if setting.kind is tuple:
         if not isinstance(value, list | tuple) or not all(isinstance(x, Mapping) for x in value):
             raise UsageError(f"{name} must be a list of tables, each headed [[{name}]].")

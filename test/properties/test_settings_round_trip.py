@@ -45,6 +45,7 @@ def single_values(setting, positive=False):
     if not isinstance(accepts, type):
         return st.sampled_from(list(accepts))
     by_type = {bool: st.booleans(), dict: tables, tuple: st.lists(tables, max_size=2).map(tuple)}
+    by_type[list] = st.lists(st.sampled_from(["a:B", "a.b:c(1, d='e f')"]), max_size=2).map(tuple)
     return by_type.get(accepts, names.filter(bool))
 
 
