@@ -24,6 +24,7 @@ FRAMES = {"dqn": 3_000, "ppo": 10_000, "redq": 1_060}
 FRAMES |= {"crossq": 1_700, "tqc": 1_700}
 # By the tests of their families, which have the data and models that they need.
 RUN_ELSEWHERE = ("multiagent", "bandits", "grpo", "dpo", "cql", "slateq", "own_recipe", "torchrl")
+RUN_ELSEWHERE += ("bakery",)
 
 
 def found(pattern):

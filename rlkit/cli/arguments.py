@@ -107,7 +107,7 @@ def _build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
     for flag in "--json", "--quiet":
         resume.add_argument(flag, action="store_true", help=TRAIN_OPTIONS[flag])
 
-    evaluate = on_a_run("eval", "Play episodes with a run's best policy")
+    evaluate = on_a_run("eval", "Play episodes with a run's policy")
     evaluate.add_argument("--episodes", metavar="N", help="Default: 10, or 1 with --video")
     evaluate.add_argument(
         "--seed", metavar="S", default="0", help="Episode i has the seed S + i (default: 0)"
@@ -116,6 +116,9 @@ def _build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
     evaluate.add_argument("--env-kwargs", metavar="TABLE", help="Laid over the env's arguments")
     evaluate.add_argument(
         "--wrappers", nargs="*", metavar="NAME", help="In place of the run's; no name for none"
+    )
+    evaluate.add_argument(
+        "--info-totals", metavar="NAMES", default="", help="Also give these, as sum:cost,mean:speed"
     )
     evaluate.add_argument("--json", action="store_true", help=TRAIN_OPTIONS["--json"])
     evaluate.add_argument(
@@ -129,13 +132,13 @@ def _build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
 
     on_a_run("report", "Write DIR/report.html, and a population's winning settings")
 
-    export = on_a_run("export", "Write a run's best policy for use without rlkit")
+    export = on_a_run("export", "Write a run's policy for use without rlkit")
     export.add_argument(
         "--format", choices=("torch", "onnx"), help="Write only this one (default: both)"
     )
     export.add_argument("--out", type=_path, metavar="FOLDER", help="Where to (default: DIR)")
 
-    collect = on_a_run("collect", "Record a run's best policy as a Minari dataset")
+    collect = on_a_run("collect", "Record a run's policy as a Minari dataset")
     collect.add_argument("--out", type=_path, metavar="FOLDER", help="Default: DIR/dataset")
     collect.add_argument("--id", help="A Minari id; without --out, it is stored under that id")
     collect.add_argument("--episodes", metavar="N", help="Default: 100")
@@ -155,8 +158,24 @@ def _build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
         collect.add_argument(flag, action="store_true", help=TRAIN_OPTIONS[flag])
     for command in evaluate, collect:
         command.add_argument("--stall-seconds", metavar="S", help=STALL_HELP)
+    for command in evaluate, export, collect:
+        command.add_argument(
+            "--policy",
+            type=_policy,
+            default="latest",
+            metavar="WHICH",
+            help="latest (the default); best, of the logged evaluations; or a member's id",
+        )
     return parser, subparsers.choices
 
 
 def _path(text: str) -> Path:
     return Path(os.path.expanduser(text))
+
+
+def _policy(text: str) -> str | int:
+    if re.fullmatch(r"[0-9]{1,9}", text):
+        return int(text)
+    if text.lower() not in ("latest", "best"):
+        raise argparse.ArgumentTypeError(f"it is latest, best or a member's id, not {text!r}")
+    return text.lower()

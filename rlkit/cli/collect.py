@@ -28,6 +28,7 @@ def run(arguments: Namespace) -> None:
             arguments.directory,
             arguments.out,
             env=arguments.env,
+            policy=arguments.policy,
             dataset_id=arguments.id,
             progress=not arguments.quiet,
             **options,

@@ -9,8 +9,9 @@ from typing import Any
 
 from rlkit.cli.console import log, stdout_reserved
 from rlkit.cli.results import as_table, figure_rows
-from rlkit.cli.returns import describe_returns, summarize
+from rlkit.cli.returns import describe_info, describe_returns, summarize
 from rlkit.cli.settings import stall_seconds, table, whole_number
+from rlkit.envs.info import mean_info
 from rlkit.errors import UsageError, figure
 from rlkit.launch.resuming import check_inputs_exist, has_device
 from rlkit.launch.scripts import find_script
@@ -24,6 +25,7 @@ from rlkit.runs.saved import SavedTeam
 from rlkit.runs.team_playback import play_team
 from rlkit.settings.base import altered
 from rlkit.settings.config_file import config_of_run
+from rlkit.settings.parsing import split_names
 from rlkit.settings.registry import look_up_recipe
 from rlkit.stalls import Watchdog
 
@@ -44,25 +46,34 @@ def run(arguments: Namespace) -> None:
     if figures is not None:
         if arguments.wrappers:
             raise UsageError(f"The run in {directory} plays no episodes for --wrappers to change.")
+        if arguments.policy != "latest":
+            raise UsageError(
+                "This run is not evaluated by playing episodes, so eval takes only its latest "
+                f"policy. In Python, use rlkit.load_policy(directory, {arguments.policy!r})."
+            )
         print(json.dumps(figures) if arguments.json else as_table(figure_rows(figures)))
         return
     episodes = episodes or (1 if video else 10)
     with stdout_reserved(), watchdog, ExitStack() as stack:
         env = env_of_run(directory, arguments.env, env_kwargs, arguments.wrappers)
-        policy = load_policy(directory)
+        env["info_totals"] = [*env.get("info_totals", ()), *split_names(arguments.info_totals)]
+        policy = load_policy(directory, arguments.policy)
         if arguments.video is True:
             video = stack.enter_context(own_file(directory, video.name))
         options: dict[str, Any] = {"episodes": episodes, "seed": seed, "video": video}
         if isinstance(policy, SavedTeam):
             result = _measure_team(policy, directory, env, options)
         else:
-            result = summarize(play(policy, **env, **options))
-    result |= {"seed": seed, "env": env["env"]}
+            returns, infos = zip(*play(policy, **env, **options), strict=True)
+            result = summarize(returns) | {"info": mean_info(infos)}
+    result |= {"seed": seed, "env": env["env"], "member": policy.member, "frames": policy.frames}
     if video:
         result["video"] = str(video)
     if arguments.json:
         print(json.dumps(result))
         return
+    if arguments.policy != "latest":
+        print(f"The policy of member {policy.member} at frame {policy.frames:,}")
     print(*_describe(result), sep="\n")
     if video:
         print(f"Wrote {video}")
@@ -107,9 +118,10 @@ def _measure_team(
 ) -> dict[str, Any]:
     named = (read_manifest(directory)["config"] or {}).get("scripts", {})
     scripts = {agent: find_script(agent, script) for agent, script in named.items()}
-    source = GameSource(env["env"], env["env_kwargs"], env.get("wrappers", ()))
+    source = GameSource(env["env"], env["env_kwargs"], env.get("wrappers", ()), env["info_totals"])
     games = play_team(team.module, source, scripts, **options)
     result = summarize([game.total for game in games])
+    result["info"] = mean_info(game.info for game in games)
     result["agent_returns"] = {
         str(agent): fmean(own)
         for group in team.module.agents.values()
@@ -137,4 +149,6 @@ def _describe(result: dict[str, Any]) -> list[str]:
         lines.append(
             f"  {agent}: {figure(mean)}{'' if agent in result['trained'] else ' (frozen)'}"
         )
+    if result["info"]:
+        lines += ["Info, mean:", *(f"  {line}" for line in describe_info(result["info"]))]
     return lines

@@ -13,7 +13,7 @@ from rlkit.runs.saved import SavedTablePolicy, SavedTeam
 
 
 def run(arguments: Namespace) -> None:
-    policy = load_policy(arguments.directory)
+    policy = load_policy(arguments.directory, arguments.policy)
     write = partial(_write, arguments.directory, arguments.out or arguments.directory)
     policies = {"policy": policy}
     if isinstance(policy, SavedTeam):

@@ -10,8 +10,9 @@ from typing import Any
 
 from rlkit.cli.console import stdout_reserved
 from rlkit.cli.entry import Stopped
-from rlkit.cli.returns import describe_returns, summarize
+from rlkit.cli.returns import describe_info, describe_returns, summarize
 from rlkit.distributed.learners import is_follower
+from rlkit.envs.measure import RETURN, Measure, measure_of
 from rlkit.errors import RlkitError, RunError, figure
 from rlkit.evolution.lineage import VersusDefaults, verdict
 from rlkit.intervals import mean_interval
@@ -23,6 +24,7 @@ from rlkit.runs.manifest import MANIFEST
 from rlkit.settings.config_file import config_of_run
 from rlkit.stalls import Watchdog
 from rlkit.trainers import Trainer
+from rlkit.trainers.best import best_policy_of
 from rlkit.trainers.stopping import StopOnReturn
 
 Rows = list[tuple[str, str]]
@@ -57,6 +59,17 @@ def train_and_print(train: Callable[[], Trainer], directory: Path, as_json: bool
             raise
         raise Stopped(f"Interrupted. The last checkpoint stands. {_go_on(directory)}") from None
     result = {"recipe": config.name, **result}
+    if (best := best_policy_of(trainer)) is not None and best.score is not None:
+        measure = measure_of(trainer.collector)
+        value = measure.value(best.score)
+        result["best"] = {"member": best.member, "frames": best.frames, "value": value}
+        rows.append(
+            (
+                "Best evaluation",
+                f"{measure.name} {figure(value)}, by member {best.member} at frame {best.frames:,}",
+            )
+        )
+        rows.append(("", f"{command_for('eval', directory)} --policy best"))
     result |= {"frames": trainer.collected_frames, "directory": str(directory)}
     result["stopped_by"] = None if trainer.ending is None else trainer.ending.reason
     text = json.dumps(result) if as_json else _describe(result, rows, config, directory, trainer)
@@ -64,8 +77,8 @@ def train_and_print(train: Callable[[], Trainer], directory: Path, as_json: bool
     goal = trainer.modules.get(StopOnReturn.name)
     if goal is not None and goal.reached_at is None and getattr(config, "as_test", False):
         raise RunError(
-            f"The return {goal.target:g} was not reached in {trainer.collected_frames:,} frames: "
-            f"the last trial gave {figure(goal.last_mean)}."
+            f"The {measure_of(trainer.collector).name} {goal.target:g} was not reached in "
+            f"{trainer.collected_frames:,} frames: the last trial gave {figure(goal.last_mean)}."
         )
 
 
@@ -97,11 +110,22 @@ def _of_data(trainer: Trainer, config: DataSettings) -> tuple[dict[str, Any], Ro
     figures, winner = config.closing_figures(trainer), trainer.population.best()
     if "agent_returns" in figures:
         figures["interval"] = _interval(figures)
-    return {"member": winner.id, **figures, **_settings_of(winner)}, figure_rows(figures)
+    rows = figure_rows(figures, measure_of(trainer.collector))
+    return {"member": winner.id, **figures, **_settings_of(winner)}, rows
 
 
-def figure_rows(figures: dict[str, Any]) -> Rows:
-    return [(name.replace("_", " ").capitalize(), _short(each)) for name, each in figures.items()]
+def figure_rows(figures: dict[str, Any], measure: Measure = RETURN) -> Rows:
+    info = figures.get("info")
+    plain = {k: v for k, v in figures.items() if k != "info" or not isinstance(info, dict)}
+    rows = [(name.replace("_", " ").capitalize(), _short(each)) for name, each in plain.items()]
+    return rows + (_info_rows(info, measure) if isinstance(info, dict) else [])
+
+
+def _info_rows(info: dict[str, float], measure: Measure) -> Rows:
+    lines = describe_info(info, measure.key)
+    if measure.key in info:
+        lines[0] += " (maximised)" if measure.sign > 0 else " (minimised)"
+    return [("" if index else "Info, mean", line) for index, line in enumerate(lines)]
 
 
 def _short(value: Any) -> str:
@@ -112,14 +136,15 @@ def _short(value: Any) -> str:
 
 def _of_episodes(trainer: Trainer, config: AgentSettings) -> tuple[dict[str, Any], Rows]:
     members = reported_members(config, trainer)
-    returns = play_closing(trainer, config.eval_episodes, members)
+    returns, info = play_closing(trainer, config.eval_episodes, members)
     if config.seeds > 1:
         figures = mean_returns(config, trainer, {id_: fmean(own) for id_, own in returns.items()})
         figures |= {"interval": _interval(figures), "episodes": config.eval_episodes}
     else:
         figures = {"member": members[0].id, **summarize(returns[members[0].id])}
-    result = {"env": config.env, **figures, **_settings_of(members[0])}
+    result = {"env": config.env, **figures, "info": info, **_settings_of(members[0])}
     rows = _seed_rows(result) if config.seeds > 1 else [("Return", describe_returns(result))]
+    rows += _info_rows(info, measure_of(trainer.collector))
     if config.population > 1:
         result["versus_defaults"] = versus = versus_defaults(config, trainer)
         rows += _versus_rows(versus, members[0])

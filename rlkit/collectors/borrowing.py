@@ -49,7 +49,10 @@ class Spread(Pool):
     def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> Step:
         step = self._pool.step(actions[self._rows], None if live is None else live[self._rows])
         self.observation, self.steps = self._pool.observation[self._shown], self._pool.steps
-        return Step._make(None if field is None else field[self._shown] for field in step)
+        *arrays, ends = step
+        shown: Any = (None if field is None else field[self._shown] for field in arrays)
+        info = ends and {self._rows[slot]: own for slot, own in ends.items()}
+        return Step(*shown)._replace(info=info)
 
     def keep(self, slots: Sequence[int]) -> bool:
         raise NotImplementedError("A borrowed pool cannot be narrowed.")

@@ -14,6 +14,7 @@ from rlkit.collectors.episodes import EpisodeLog
 from rlkit.collectors.evaluator import Evaluator
 from rlkit.envs import PopulationEnv
 from rlkit.envs.calls import ask_for_checkpoint
+from rlkit.envs.measure import measure_of
 from rlkit.envs.pool import SEED_LIMIT
 from rlkit.errors import RlkitError, UsageError
 from rlkit.modules import Policy
@@ -51,7 +52,7 @@ class Collector(RowHolder):
 
     Attributes:
         member_frames: The steps that each member has taken.
-        episodes: The returns of each member's latest episodes.
+        episodes: The returns of each member's latest episodes, and the numbers in their `info`.
         noise: The streams that members explore by.
     """
 
@@ -78,7 +79,7 @@ class Collector(RowHolder):
         self.frames_per_batch = frames_per_batch
         self.init_random_frames = init_random_frames
         self.member_frames = 0
-        self.episodes = EpisodeLog(population, env.envs_per_member)
+        self.episodes = EpisodeLog(population, env.envs_per_member, measure_of(self))
         name = population.enrol("collector", self)
         self.noise = RowStreams(population, f"{name}/noise", inherited=False)
         self._seeds = RowStreams(population, f"{name}/seeds", inherited=False)
@@ -114,17 +115,18 @@ class Collector(RowHolder):
             rollout = self._gather(max_frames)
         else:
             rollout = self._workers.gather(max_frames)
-        batch, reward, done, valid, stale = rollout
-        self.episodes.record(reward, done, valid, self.member_frames, stale)
+        batch, reward, done, valid, stale, info = rollout
+        self.episodes.record(reward, done, valid, self.member_frames, stale, info)
         self.member_frames += done[0].size
-        self.population.scores = self.episodes.recent_means()
+        self.population.scores = self.episodes.recent_scores()
         return batch
 
     def _gather(self, max_frames: int | None) -> Rollout:
         slots = self._own_slots()
         try:
-            if (lost := slots.take_back()) is not None:
-                self.episodes.restart(lost.reshape(self.population.size, -1))
+            for lost in slots.take_back(), slots.adjust():
+                if lost is not None:
+                    self.episodes.restart(lost.reshape(self.population.size, -1))
             if slots.is_init is None:
                 slots.reset(seeds := draw_seeds(self))
                 self.episodes.restart(np.ones(seeds.shape, bool))
@@ -160,16 +162,19 @@ class Collector(RowHolder):
             self._slots.keep_rows(members)
 
     def state_dict(self) -> dict[str, Any]:
-        """The frame count and the open episodes. What members own is saved by the population."""
+        """The frame count, the open episodes and the env's attributes; not what members own."""
         holder = self._workers or self._slots
         state = {} if holder is None else holder.state_dict()
         if state:
             state["episodes"] = self.episodes.state_dict()
+        if attributes := self.env.attributes:
+            state["attributes"] = attributes
         return {"member_frames": self.member_frames, **state}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Load the population first: it decides how many environments there are."""
         self.member_frames = state["member_frames"]
+        self.env.variation.attributes = dict(state.get("attributes", {}))
         if "episodes" in state:
             self.episodes.load_state_dict(state["episodes"])
         if self._workers is not None:

@@ -13,6 +13,7 @@ from rlkit.envs import PopulationEnv
 from rlkit.envs.checks import Step
 from rlkit.envs.copies import copies_of
 from rlkit.envs.global_draws import GlobalDraws
+from rlkit.envs.info import Info
 from rlkit.envs.pool import Pool
 from rlkit.modules import Policy
 from rlkit.population import RowStreams
@@ -31,6 +32,8 @@ class Rollout(NamedTuple):
     valid: np.ndarray
     stale: np.ndarray | None = None
     """Per member, whether it has been replaced by a clone since it took these steps."""
+    info: dict[tuple[int, int, int], Info] | None = None
+    """The numbers in each episode's last `info`, by its member, env and time."""
 
 
 class EnvSlots:
@@ -55,7 +58,7 @@ class EnvSlots:
         self.is_init: np.ndarray | None = None
         # A mask of the env slots whose copies have left their open episodes; None if none has.
         self._lent: np.ndarray | None = None
-        self._is_parked, self._replays = False, True
+        self._is_parked, self._replays, self._is_adjusted = False, True, False
         self._copies.lender = self
 
     @property
@@ -97,7 +100,26 @@ class EnvSlots:
                 "episode could not be replayed from its seed, so each evaluation restarts it. If "
                 "the env allows more copies, set --envs-per-member 2 to avoid that."
             )
-        if lost is None:
+        return self._restart(lost)
+
+    def adjust(self) -> np.ndarray | None:
+        """Give the copies their members' arguments, and any attributes that hooks have set.
+
+        Gives a mask of the env slots whose episodes begin anew, because their arguments are new.
+        """
+        variation = self._env.variation
+        if not (variation.tuned or variation.attributes or self._is_adjusted):
+            return None
+        self._is_adjusted = True
+        own = map(variation.arguments, range(self._population.size))
+        arguments = [each for each in own for _ in range(self._envs)]
+        changed = self.pool.adjust(arguments, variation.attributes)
+        if self.is_init is None or not changed.any():
+            return None
+        return self._restart(self.pool.replay(changed, attempt=False))
+
+    def _restart(self, lost: np.ndarray | None) -> np.ndarray | None:
+        if lost is None or self.is_init is None:
             self.is_init = None
         else:
             self.stepper.forget(lost, begins=True)
@@ -136,7 +158,7 @@ class EnvSlots:
         assert self.is_init is not None
         members = self._population.size
         shape = (members, self._envs, len(steps))
-        *columns, validity = zip(*steps, strict=True)
+        *columns, validity, ends = zip(*steps, strict=True)
         reached, reward, terminated, truncated = (over_time(each, members) for each in columns)
         done = terminated | truncated
         has_filler = validity[0] is not None
@@ -154,7 +176,14 @@ class EnvSlots:
         }
         if has_filler:
             entries[MASK[0]] = {MASK[1]: valid}
-        return Rollout(as_batch(entries, shape, self._population.device), reward, done, valid)
+        info = {
+            (slot // self._envs, slot % self._envs, time): own
+            for time, by_slot in enumerate(ends)
+            if by_slot
+            for slot, own in by_slot.items()
+        }
+        batch = as_batch(entries, shape, self._population.device)
+        return Rollout(batch, reward, done, valid, info=info)
 
     def forget(self, member: int) -> None:
         """Clear a member's recurrent state after its weights have been replaced."""

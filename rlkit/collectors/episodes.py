@@ -1,13 +1,18 @@
-"""The returns of each member's latest training episodes."""
+"""The returns of each member's latest training episodes, and the numbers in their `info`."""
 
+import json
+import math
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from rlkit.envs.info import Info, InfoTable, as_table, mean_info
+from rlkit.envs.measure import RETURN, Measure
 from rlkit.population import Population, Row, RowHolder
 
 KEPT = 100
@@ -16,12 +21,25 @@ FIRST = 50
 STRETCH_STEPS = 200
 
 
-class Episode(NamedTuple):
+class _Counts(NamedTuple):
     ended_at: int
     """The member's frame count when the episode ended."""
     length: int
     """0 for a stretch of an episode that does not end, whose `total` is its reward per step."""
     total: float
+
+
+class Episode(_Counts):
+    """It unpacks as three values. `info`, the numbers at its end, is only an attribute."""
+
+    info: Mapping[str, float] = MappingProxyType({})
+
+    @classmethod
+    def of(cls, record: Sequence[Any], info: Mapping[str, float] | None = None) -> "Episode":
+        episode = record if isinstance(record, cls) else cls(*record)
+        if info:
+            episode.info = info
+        return episode
 
 
 class EpisodeLog(RowHolder):
@@ -34,8 +52,13 @@ class EpisodeLog(RowHolder):
     are recorded in their place. The first episode to end removes them all.
     """
 
-    def __init__(self, population: Population, envs_per_member: int) -> None:
+    def __init__(
+        self, population: Population, envs_per_member: int, measure: Measure = RETURN
+    ) -> None:
         population.enrol("episodes", self)
+        self.measure = measure
+        # Per member, the means of its recent episodes' info; None until they are next asked for.
+        self._info: list[Info | None] = [None] * population.size
         shape = (population.size, envs_per_member)
         self._episodes: list[deque[Episode]] = [deque(maxlen=KEPT) for _ in population.ids]
         # The episodes that a member's line began with; None if they are not known.
@@ -57,18 +80,40 @@ class EpisodeLog(RowHolder):
         """What a member is rated on: its episodes, or else the stretches in their place."""
         return list(self._episodes[member])
 
+    def scores(self, episodes: Iterable[Episode]) -> list[float]:
+        """Of those among `episodes` that have the measure."""
+        scores = (self.measure.score(each.total, each.info) for each in episodes)
+        return [each for each in scores if not (self.measure.key and math.isnan(each))]
+
     def first_and_last(self, member: int) -> tuple[list[float], list[float]]:
-        """Equally many returns from the start and from the end of a member's line."""
+        """Equally many scores from the start and from the end of a member's line."""
         if not (first := self._first[member]):
             return [], []
         later = [each for each in self.of(member) if each.ended_at > first[-1].ended_at]
-        totals = [each.total for each in first + later]
+        totals = self.scores(first + later)
         count = min(FIRST, len(totals) // 3)
         return totals[:count], totals[len(totals) - count :]
 
     def recent_means(self) -> np.ndarray:
         """Per member, the mean return of up to the latest 20; NaN if there are none."""
         return self._means.copy()
+
+    def recent_info(self) -> InfoTable:
+        """By key of `info`, each member's mean over those episodes; NaN if none had the key."""
+        return as_table([self._recent_info(member) for member in range(len(self._info))])
+
+    def _recent_info(self, member: int) -> Info:
+        if (known := self._info[member]) is None:
+            known = mean_info(each.info for each in self.records(member)[-RECENT:])
+            self._info[member] = known
+        return known
+
+    def recent_scores(self) -> np.ndarray:
+        """`recent_means` of the measure, with the sign that makes a higher one better."""
+        if not self.measure.key:
+            return self.recent_means()
+        infos = map(self._recent_info, range(len(self._info)))
+        return np.array([self.measure.score(math.nan, info) for info in infos])
 
     def record(
         self,
@@ -77,10 +122,12 @@ class EpisodeLog(RowHolder):
         valid: np.ndarray,
         frames: int,
         stale: np.ndarray | None = None,
+        info: Mapping[tuple[int, int, int], Info] | None = None,
     ) -> None:
         """Take in a `[member, env, time]` rollout that began at a member's frame `frames`.
 
-        Where the `[member]` mask `stale` is True, no episode with a step in it counts.
+        Where the `[member]` mask `stale` is True, no episode with a step in it counts. `info` is
+        by the step at which an episode ends.
         """
         total, length, own = self._open.values()
         totals, lengths = (reward * valid).cumsum(-1), valid.cumsum(-1)
@@ -91,7 +138,8 @@ class EpisodeLog(RowHolder):
             if own[slot] and (stale is None or not stale[member]):
                 ended_at = frames + (time + 1) * own.shape[1]
                 steps, value = int(length[slot] + lengths[step]), float(total[slot] + totals[step])
-                ended.setdefault(member, []).append(Episode(ended_at, steps, value))
+                episode = Episode.of((ended_at, steps, value), info.get(step) if info else None)
+                ended.setdefault(member, []).append(episode)
             total[slot], length[slot], own[slot] = -totals[step], -lengths[step], True
         total += totals[..., -1]
         length += lengths[..., -1]
@@ -108,7 +156,7 @@ class EpisodeLog(RowHolder):
 
     def extend(self, member: int, records: Iterable[Sequence[Any]], *, anew: bool = False) -> None:
         """Add episodes or stretches to a member's, or if `anew` put them in their place."""
-        new = list(map(Episode._make, records))
+        new = list(map(Episode.of, records))
         if not self.has_episodes and any(each.length for each in new):
             self.has_episodes, self._means[:], self._stretch[:] = True, np.nan, 0
             for own in self._episodes:
@@ -121,6 +169,7 @@ class EpisodeLog(RowHolder):
         if anew:
             self._episodes[member].clear()
         self._episodes[member].extend(new)
+        self._info[member] = None
         recent = [each.total for each in self.records(member)[-RECENT:]]
         self._means[member] = fmean(recent) if recent else np.nan
 
@@ -130,20 +179,20 @@ class EpisodeLog(RowHolder):
         total[slots], length[slots], own[slots] = 0, 0, True
 
     def read_row(self, member: int) -> Row:
-        row = {"episodes": [list(episode) for episode in self._episodes[member]]}
-        first = self._first[member]
-        return row if first is None else row | {"first": [list(episode) for episode in first]}
+        row, first = _stored("episodes", self._episodes[member]), self._first[member]
+        return row if first is None else row | _stored("first", first)
 
     def write_row(self, member: int, row: Row) -> None:
         self._first[member] = None
-        self.extend(member, row["episodes"], anew=True)
-        self._first[member] = list(map(Episode._make, row["first"])) if "first" in row else None
+        self.extend(member, _restored("episodes", row), anew=True)
+        self._first[member] = _restored("first", row) if "first" in row else None
         self._stretch[member] = 0
         self._open["own"][member] = self._open["length"][member] == 0
 
     def keep_rows(self, members: Sequence[int]) -> None:
         self._episodes = [self._episodes[member] for member in members]
         self._first = [self._first[member] for member in members]
+        self._info = [self._info[member] for member in members]
         self.has_episodes = self.has_episodes and any(self._episodes)
         self._means, self._stretch = self._means[list(members)], self._stretch[list(members)]
         self._open = {key: value[list(members)] for key, value in self._open.items()}
@@ -157,3 +206,16 @@ class EpisodeLog(RowHolder):
         self._open = {key: state[key].numpy().copy() for key in self._open}
         if "stretch" in state:
             self._stretch = state["stretch"].numpy().copy()
+
+
+def _stored(name: str, episodes: Sequence[Episode]) -> Row:
+    row: Row = {name: [list(episode) for episode in episodes]}
+    if any(episode.info for episode in episodes):
+        # One string, so that a checkpoint need not walk thousands of small values.
+        row[f"{name}_info"] = json.dumps([dict(episode.info) for episode in episodes])
+    return row
+
+
+def _restored(name: str, row: Row) -> list[Episode]:
+    infos = json.loads(row[f"{name}_info"]) if f"{name}_info" in row else [None] * len(row[name])
+    return list(map(Episode.of, row[name], infos))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from rlkit.collectors.stepping import stepper_for
 from rlkit.envs import PopulationEnv
 from rlkit.envs.calls import ask_for_checkpoint
 from rlkit.envs.copies import copies_of
+from rlkit.envs.info import InfoTable, as_table, fill_in, is_total
+from rlkit.envs.measure import measure_of
 from rlkit.envs.pool import Pool
 from rlkit.errors import RlkitError, UsageError
 from rlkit.modules import Policy
@@ -37,6 +40,7 @@ class Evaluator:
     Attributes:
         frames: The steps that the last call took, over all members.
         lengths: The steps of each of its episodes, as `[member, episode]`.
+        info: By key, the numbers in their last `info`, likewise. NaN where an episode had none.
     """
 
     def __init__(
@@ -53,7 +57,9 @@ class Evaluator:
         self.env = env or policy.env
         if isinstance(policy.env, PopulationEnv):
             _check_alike(self.env, policy.env)
+        check_keeps_measure(self.env, policy)
         self.frames = 0
+        self.info: InfoTable = {}
         self.lengths = np.zeros((0, 0), np.int64)
         self._envs = envs_per_member
         self._max_steps = max_episode_steps
@@ -107,14 +113,15 @@ class Evaluator:
         """Each member plays one episode at a time, and members take turns if copies are few."""
         size, open_pool = self.policy.population.size, stepper_for(self.policy, 1).open_pool
         returns = np.full((size, episodes), np.nan)
-        frames, lengths = 0, np.zeros(returns.shape, np.int64)
+        frames, lengths, info = 0, np.zeros(returns.shape, np.int64), InfoTable()
         with few_copies(self.env, self.policy.env, max(len(rows), 1), open_pool) as pool:
             for first in range(0, len(rows), pool.size):
                 turn = rows[first : first + pool.size]
                 spread = Spread(pool.part(len(turn)), turn, size)
                 returns[turn] = self._play(spread, episodes, seed, turn, max_frames - frames)[turn]
                 frames, lengths[turn] = frames + self.frames, self.lengths[turn]
-        self.frames, self.lengths = frames, lengths
+                fill_in(info, returns.shape, turn, {k: v[turn] for k, v in self.info.items()})
+        self.frames, self.lengths, self.info = frames, lengths, info
         return returns
 
     def _play(
@@ -125,7 +132,7 @@ class Evaluator:
         wanted = np.zeros((size, -(-episodes // envs) * envs), bool)
         wanted[rows, :episodes] = True
         returns = np.full(wanted.shape, np.nan)
-        self.frames, lengths = 0, np.zeros(wanted.shape, np.int64)
+        self.frames, lengths, info = 0, np.zeros(wanted.shape, np.int64), InfoTable()
         for first in range(0, episodes, envs):
             wave = slice(first, first + envs)
             played = play_episodes(
@@ -140,12 +147,15 @@ class Evaluator:
             totals = np.where(played.unfinished & played.out_of_frames, np.nan, played.returns)
             returns[:, wave] = totals.reshape(size, -1)
             lengths[:, wave] = played.lengths.reshape(size, -1)
+            ends = {name: own.reshape(size, -1) for name, own in as_table(played.info).items()}
+            fill_in(info, wanted.shape, np.s_[:, wave], ends)
             if played.out_of_frames:
                 break
             if played.unfinished.any() and not self._has_cut:
                 self._has_cut = True
                 warn_of_cut_episode(self._max_steps)
         self.lengths = lengths[:, :episodes]
+        self.info = {name: values[:, :episodes] for name, values in info.items()}
         return returns[:, :episodes]
 
     def close(self) -> None:
@@ -153,6 +163,12 @@ class Evaluator:
         if self._pool is not None:
             self._pool.close()
             self._pool = None
+
+
+def check_keeps_measure(env: Any, policy: Any) -> None:
+    """Refuse an env to evaluate in that does not add up the total which the run goes by."""
+    if is_total(key := measure_of(policy).key) and key not in env.source.info_totals:
+        raise UsageError(f"The run goes by {key}, so make {env.name} with info_totals=[{key!r}].")
 
 
 def _check_alike(env: PopulationEnv, usual: PopulationEnv) -> None:

@@ -12,6 +12,7 @@ from torch import Tensor
 from rlkit.collectors.player import Player
 from rlkit.collectors.stepping import harmless
 from rlkit.envs.checks import Step
+from rlkit.envs.info import Info
 from rlkit.envs.pool import SEED_LIMIT, Pool
 from rlkit.modules.plain import PlainPolicy
 
@@ -50,6 +51,8 @@ class Episodes(NamedTuple):
     """True where a limit stopped the episode before the env ended it."""
     out_of_frames: bool
     """Whether that limit was `max_frames`."""
+    info: list[Info]
+    """The numbers in the episode's last `info`; none if it is unfinished."""
 
 
 @torch.no_grad()
@@ -78,6 +81,7 @@ def play_episodes(
     live = np.ones(len(seeds), bool) if wanted is None else wanted
     returns, lengths = np.where(live, 0.0, np.nan), np.zeros(len(seeds), np.int64)
     playing, steps, frames = int(np.count_nonzero(live)), 0, 0
+    info: list[Info] = [{} for _ in seeds]
     while playing and steps < max_steps and frames + playing <= max_frames:
         step = agent.step(envs, live)
         steps, frames = steps + 1, frames + playing
@@ -87,12 +91,14 @@ def play_episodes(
         if on_step is not None:
             on_step(step, live)
         if np.count_nonzero(step.terminated) or np.count_nonzero(step.truncated):
+            for slot, own in (step.info or {}).items():
+                info[slot] = own if live[slot] else info[slot]
             lengths[live], live = steps, live.copy()
             # By index, because `|` and `~` made small games measurably slower.
             live[step.terminated] = live[step.truncated] = False
             playing = int(np.count_nonzero(live))
     lengths[live] = steps
-    return Episodes(returns, lengths, live, out_of_frames=playing > 0 and steps < max_steps)
+    return Episodes(returns, lengths, live, playing > 0 and steps < max_steps, info)
 
 
 def warn_of_cut_episode(max_steps: int) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlkit.envs.calls import ContractError, described, old_api_hint
+from rlkit.envs.info import Info
 from rlkit.envs.masks import flat_mask
 from rlkit.envs.observations import ACTION_MASK, Field
 from rlkit.envs.sources import Layouts
@@ -28,6 +29,8 @@ class Step(NamedTuple):
     truncated: np.ndarray
     valid: np.ndarray | None = None
     """False for a slot that only reset on this step, which is no transition. None if all are."""
+    info: dict[int, Info] | None = None
+    """By slot, the numbers in the last `info` of each episode that has ended, if it had any."""
 
 
 class Checks:

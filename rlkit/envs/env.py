@@ -8,11 +8,13 @@ import torch
 from gymnasium.vector import VectorEnv
 
 from rlkit.envs.copies import open_more
+from rlkit.envs.measure import RETURN, Measure
 from rlkit.envs.normalizer import MemberNormalizer
 from rlkit.envs.pool import Pool
 from rlkit.envs.serial_pool import SerialPool
 from rlkit.envs.sources import EnvSource
 from rlkit.envs.spaces import flat_size
+from rlkit.envs.variation import Adjustable, Variation, common_arguments, has_ranges
 from rlkit.envs.vector_pool import VectorPool
 from rlkit.envs.wrappers import Wrapper
 from rlkit.memory import require_memory, resident_bytes
@@ -24,7 +26,7 @@ from rlkit.population.ranges import COUNT, POSITIVE
 SIZING_SAMPLE = 64
 
 
-class PopulationEnv:
+class PopulationEnv(Adjustable):
     """An environment as a population sees it. `make_env` builds one.
 
     It holds the spaces and each member's observation statistics, and opens the copies that
@@ -50,7 +52,7 @@ class PopulationEnv:
         check_ceiling("envs_per_member", envs_per_member)
         check_ceiling("envs", population.size * envs_per_member, "The number of all members' envs")
         POSITIVE.check("reward_scale", reward_scale)
-        self.source = source
+        self.source, self.measure, self.variation = source, RETURN, Variation()
         self.name = source.name
         self.population = population
         self.envs_per_member = envs_per_member
@@ -101,6 +103,9 @@ def make_env(
     images: bool | None = None,
     action_masks: bool = True,
     wrappers: Sequence[Wrapper] = (),
+    info_totals: Collection[str] = (),
+    maximize: str | None = None,
+    minimize: str | None = None,
 ) -> PopulationEnv:
     """Give each member of `population` its own copies of an environment.
 
@@ -125,7 +130,8 @@ def make_env(
         clip_rewards: Clip the rewards in batches to [-1, 1] before that. By default only for Atari.
         vectorize: Use the id's native vector env, if it has one and nothing wraps it. That is
             faster, but its open episodes restart when a run resumes or the population narrows.
-        env_kwargs: Passed to the env's constructor or factory.
+        env_kwargs: Passed to the env's constructor or factory. A range is tuned as `env.NAME`: each
+            member trains in copies made with its own value, and all are evaluated at the default.
         drop_fields: Fields of a Dict or Tuple observation to leave out, such as "mission" or
             "sensors.0".
         images: Whether Boxes of 2 to 4 dimensions go through a CNN. By default those of bytes do,
@@ -134,7 +140,13 @@ def make_env(
             `action_mask`, as `info["action_mask"]` or by `action_masks()`.
         wrappers: Each takes a copy of the env and returns it wrapped, and may be named as
             `module:name`. The first is innermost, and the options above come after the last.
+        info_totals: Keys of `info` to sum or average over each episode, as "sum:cost" or
+            "mean:speed". The numbers in an episode's last `info` are always recorded.
+        maximize: A key of `info`, or such a total, that takes the return's place wherever members
+            are compared or a run is stopped. The agents still learn from the reward.
+        minimize: The same for a number that should be low. Scores are then its negative.
     """
+    measure = Measure.of(maximize, minimize)
     source = EnvSource(
         env,
         frame_skip=frame_skip,
@@ -142,13 +154,16 @@ def make_env(
         frame_stack=frame_stack,
         image_size=image_size,
         grey=grey,
-        vectorize=vectorize,
-        env_kwargs=env_kwargs,
+        vectorize=vectorize and not has_ranges(env_kwargs),
+        env_kwargs=common_arguments(env_kwargs),
         drop_fields=drop_fields,
         images=images,
         action_masks=action_masks,
         wrappers=wrappers,
+        info_totals=measure.with_totals(info_totals),
     )
-    return PopulationEnv(
-        source, population, envs_per_member, normalize_observations, reward_scale, clip_rewards
-    )
+    scaling = normalize_observations, reward_scale, clip_rewards
+    made = PopulationEnv(source, population, envs_per_member, *scaling)
+    made.measure = measure
+    made.variation.tune(population, env_kwargs, source.spaces_with)
+    return made

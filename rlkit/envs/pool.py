@@ -7,7 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from rlkit.envs.checks import Checks, Step
+from rlkit.envs.setups import Setup
 from rlkit.envs.sources import Layouts
+from rlkit.errors import UsageError
 
 SEED_LIMIT = 2**31
 
@@ -29,6 +31,8 @@ class Pool(Checks, ABC):
         super().__init__(name, layouts)
         self.size = size
         self._envs: list[Any] = []
+        # One for each of `_envs`, from the first call of `adjust` on.
+        self._setups: list[Setup] = []
 
     @property
     def resetting(self) -> np.ndarray:
@@ -54,8 +58,16 @@ class Pool(Checks, ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def adjust(self, arguments: Sequence[dict[str, Any]], attributes: dict[str, Any]) -> np.ndarray:
+        """Give each slot its own `arguments`, and set `attributes` in all.
+
+        Returns a mask of the slots whose arguments have changed. They need a new episode, from
+        `reset` or from `replay` without an attempt.
+        """
+        raise UsageError(f"The copies of {self.name} have no attributes to set.")
+
     def part(self, count: int) -> "Pool":
-        """A pool over the first `count` copies, to `reset` and step but not to close.
+        """A pool over the first `count` copies, unadjusted, to `reset` and step but not to close.
 
         This pool keeps its record of their open episodes, which `replay` returns to.
         """
@@ -71,6 +83,8 @@ class Pool(Checks, ABC):
     def take_envs(self, fresh: Self) -> None:
         """Go on with the copies of `fresh`, after this pool's own were closed."""
         self._envs = fresh._envs
+        for setup in self._setups:
+            setup.forget_copy()
 
     def state_dict(self) -> dict[str, Any]:
         return {}

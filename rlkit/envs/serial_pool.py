@@ -12,8 +12,10 @@ import torch
 
 from rlkit.envs.calls import BAD_STEP, FAILURES, close_env, reset_result
 from rlkit.envs.checks import Step
+from rlkit.envs.info import numbers_in
 from rlkit.envs.masks import MaskBesideObservation
 from rlkit.envs.pool import SEED_LIMIT, Pool
+from rlkit.envs.setups import AT_RESET, Setup
 from rlkit.envs.sources import EnvSource
 
 # An episode that outlasts this many steps is not replayed on resume, so the record stays small.
@@ -29,14 +31,20 @@ class SerialPool(Pool):
     def __init__(self, source: EnvSource, envs: list[gym.Env[Any, Any]]) -> None:
         super().__init__(source.name, source.layouts, len(envs))
         layout = self.observations
-        apart = layout.mask_size and not layout.holds_mask
-        self._envs = [MaskBesideObservation(env) if apart else env for env in envs]
+        self._source, self._envs = source, list(map(self._masked, envs))
         # Each env slot's first raw observation, which stands in while the env slot is skipped.
         self._firsts: list[Any] = [None] * self.size
         self._seeds = [0] * self.size
         self._episode_starts = [0] * self.size
         self._actions: deque[np.ndarray] = deque(maxlen=LONGEST_REPLAY)
         self.observation = np.zeros((self.size, *layout.shape), layout.dtype)
+
+    def _masked(self, env: Any) -> Any:
+        is_apart = self.observations.mask_size and not self.observations.holds_mask
+        return MaskBesideObservation(env) if is_apart else env
+
+    def _make(self, **arguments: Any) -> Any:
+        return self._masked(self._source.make(**arguments))
 
     @property
     def first_env(self) -> gym.Env[Any, Any]:
@@ -47,6 +55,8 @@ class SerialPool(Pool):
         self.steps = 0
         self._seeds = [int(seed) for seed in seeds]
         self._actions.clear()
+        for setup in self._setups:
+            setup.begin_episode()
         self.observation = self.laid_out([self._begin(slot) for slot in range(self.size)])
         self._check_masks(self.observation)
 
@@ -65,13 +75,16 @@ class SerialPool(Pool):
         except FAILURES as error:
             raise self.raised("step", error, len(results)) from error
         try:
-            observations, rewards, terminations, truncations, _ = zip(*results, strict=True)
+            observations, rewards, terminations, truncations, infos = zip(*results, strict=True)
         except (TypeError, ValueError):
             raise self.failure(BAD_STEP) from None
         step = self._result(observations, rewards, terminations, truncations)
         self.observation = step.observation
         if any(terminations) or any(truncations):
             ended = (step.terminated | step.truncated).nonzero()[0].tolist()
+            # Before the reset, which may change the very same dict.
+            if info := {i: own for i in ended if (own := numbers_in(infos[i]))}:
+                step = step._replace(info=info)
             self.observation = step.observation.copy()
             self.observation[ended] = self.laid_out([self._next(i) for i in ended], ended)
             for _ in range(len(self._actions) - (self.steps - min(self._episode_starts))):
@@ -82,10 +95,13 @@ class SerialPool(Pool):
 
     def _next(self, slot: int) -> Any:
         self._seeds[slot] = (self._seeds[slot] + 1) % SEED_LIMIT
+        if self._setups:
+            self._setups[slot].begin_episode()
         return self._begin(slot)
 
     def _begin(self, slot: int) -> Any:
         self._episode_starts[slot] = self.steps
+        self._set_up(slot, AT_RESET)
         try:
             observation, _ = reset_result(self._envs[slot].reset(seed=self._seeds[slot]))
         except FAILURES as error:
@@ -93,12 +109,26 @@ class SerialPool(Pool):
         self._firsts[slot] = observation
         return observation
 
+    def _set_up(self, slot: int, step: int) -> None:
+        if self._setups:
+            self._envs[slot] = self._setups[slot].as_of(step, self._envs[slot], self._make)
+
+    def adjust(self, arguments: Sequence[dict[str, Any]], attributes: dict[str, Any]) -> np.ndarray:
+        self._setups = self._setups or [Setup() for _ in self._envs]
+        changed = np.zeros(self.size, bool)
+        for slot, setup in enumerate(self._setups):
+            step = self.steps - self._episode_starts[slot]
+            changed[slot] = setup.change(arguments[slot], attributes, step)
+            self._set_up(slot, step)
+        return changed
+
     def keep(self, slots: Sequence[int]) -> bool:
         slots = list(slots)
         for slot in set(range(self.size)) - set(slots):
             close_env(self._envs[slot])
         self.size = len(slots)
         self._envs = [self._envs[slot] for slot in slots]
+        self._setups = self._setups and [self._setups[slot] for slot in slots]
         self._seeds = [self._seeds[slot] for slot in slots]
         self._firsts = [self._firsts[slot] for slot in slots]
         self._episode_starts = [self._episode_starts[slot] for slot in slots]
@@ -119,6 +149,7 @@ class SerialPool(Pool):
             "observation": torch.from_numpy(
                 np.frombuffer(self.observation.tobytes(), np.uint8).copy()
             ),
+            **({"setups": [each.state_dict() for each in self._setups]} if self._setups else {}),
         }
 
     def restore(self, state: dict[str, Any]) -> np.ndarray:
@@ -128,11 +159,18 @@ class SerialPool(Pool):
         saved = np.frombuffer(state["observation"].numpy().tobytes(), self.observations.dtype)
         self.observation = saved.reshape(self.observation.shape).copy()
         self._episode_starts = list(state["episode_starts"])
+        if "setups" in state or self._setups:
+            self._setups = self._setups or [Setup() for _ in self._envs]
+            setups = state.get("setups") or [Setup().state_dict()] * self.size
+            for setup, own in zip(self._setups, setups, strict=True):
+                setup.load_state_dict(own)
         return ~self.replay(np.ones(self.size, bool))
 
     def part(self, count: int) -> Self:
+        for slot, setup in enumerate(self._setups[:count]):
+            self._envs[slot] = setup.as_common(self._envs[slot], self._make)
         part = copy.copy(self)
-        part.size, part._envs = count, self._envs[:count]
+        part.size, part._envs, part._setups = count, self._envs[:count], []
         part._firsts, part._episode_starts = [None] * count, [0] * count
         part._actions = deque(maxlen=LONGEST_REPLAY)
         return part
@@ -152,7 +190,8 @@ class SerialPool(Pool):
         if first < 0:
             return False
         observation = self._begin(slot)
-        for actions in islice(self._actions, first, None):
+        for step, actions in enumerate(islice(self._actions, first, None)):
+            self._set_up(slot, step)
             try:
                 action = self.actions.to_env(actions[slot : slot + 1].copy())[0]
                 observation, _, terminated, truncated, _ = self._envs[slot].step(action)
@@ -160,4 +199,5 @@ class SerialPool(Pool):
                 raise self.raised("step", error, slot) from error
             if terminated or truncated:
                 return False
+        self._set_up(slot, self.steps - start)
         return np.array_equal(self.laid_out([observation], [slot])[0], self.observation[slot])

@@ -19,11 +19,13 @@ from rlkit.envs.actions import ActionLayout
 from rlkit.envs.adapters import DmControlEnv
 from rlkit.envs.calls import FAILURES, close_env, described
 from rlkit.envs.copies import Copies
+from rlkit.envs.info import KeepTotals, checked_totals
 from rlkit.envs.instances import Instance
 from rlkit.envs.masks import gives_mask_apart
 from rlkit.envs.named import factories_in, find_factory
 from rlkit.envs.observations import ObservationLayout, has_mask_field, usable_part
 from rlkit.envs.pixels import Preprocessing, check_drawing, is_atari
+from rlkit.envs.variation import defaults_in
 from rlkit.envs.wrappers import Wrapper, Wrappers
 from rlkit.errors import RlkitError, UsageError, install_hint, require, suggest
 
@@ -69,11 +71,13 @@ class EnvSource:
         images: bool | None = None,
         action_masks: bool = True,
         wrappers: Sequence[Wrapper] = (),
+        info_totals: Collection[str] = (),
     ) -> None:
         self.name = env if isinstance(env, str) else getattr(env, "__name__", type(env).__name__)
         self._is_named = isinstance(env, str)
         self._env = env = (find_factory(env) or env) if isinstance(env, str) else env
         self._wrappers = Wrappers(wrappers)
+        self.info_totals = checked_totals(info_totals)
         self._kwargs = dict(env_kwargs or {})
         self._drop_fields = [drop_fields] if isinstance(drop_fields, str) else list(drop_fields)
         self._images, self._action_masks = images, action_masks
@@ -148,7 +152,25 @@ class EnvSource:
             "action_masks": self._action_masks,
             **({"wrappers": self._wrappers.names} if self._wrappers else {}),
             **({} if isinstance(self._env, str) else {"is_factory": True}),
+            **({"info_totals": list(self.info_totals)} if self.info_totals else {}),
         }
+
+    def default_arguments(self) -> dict[str, Any]:
+        """Those that the env takes if it is given none, as far as they can be told."""
+        if self._spec is None:
+            return defaults_in(self._env)
+        return defaults_in(_maker(self._spec)) | self._spec.kwargs
+
+    def spaces_with(self, arguments: Mapping[str, Any]) -> Any:
+        """Equal for two sets of further arguments if one policy can act under both."""
+        if self._instance is not None:
+            raise UsageError(f"env_kwargs cannot reach {self.name}, which is already built.")
+        source = copy.copy(self)
+        if arguments:
+            source._kwargs = {**self._kwargs, **arguments}
+            vars(source).pop("layouts", None)
+        observations, actions = source.layouts
+        return observations.signature(), observations.dtype, actions.space
 
     def unvectorized(self) -> "EnvSource":
         """The same env without its native vector env, whose copies cannot be seeded one by one."""
@@ -156,7 +178,7 @@ class EnvSource:
         source._vectorize = False
         return source
 
-    def make(self, wanted: int = 1, **kwargs: Any) -> AnyEnv:
+    def make(self, wanted: int = 1, /, **kwargs: Any) -> AnyEnv:
         """Make one env. If it is an id's native vector env, it holds `wanted` copies."""
         try:
             arguments = self._preprocessing.arguments(self._spec, {**self._kwargs, **kwargs})
@@ -184,6 +206,7 @@ class EnvSource:
         if not isinstance(env, gym.Env | VectorEnv):
             raise UsageError(f"{self.name} gave {type(env).__name__}: no Gymnasium or TorchRL env.")
         if isinstance(env, gym.Env):
+            env = KeepTotals(env, self.info_totals) if self.info_totals else env
             return self._preprocessing.wrap(env, self.name, self._spec)
         if changes := self._preprocessing.changes():
             raise UsageError(
@@ -233,9 +256,13 @@ def _takes(factory: Callable[..., Any], name: str) -> bool:
     return any(each.name == name or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
+def _maker(spec: gym.envs.registration.EnvSpec) -> Any:
+    maker = spec.entry_point
+    return gym.envs.registration.load_env_creator(maker) if isinstance(maker, str) else maker
+
+
 def _may_draw(spec: gym.envs.registration.EnvSpec) -> bool:
-    maker: Any = spec.entry_point
-    maker = gym.envs.registration.load_env_creator(maker) if isinstance(maker, str) else maker
+    maker = _maker(spec)
     # Some envs declare their modes only once they are made.
     modes = getattr(maker, "metadata", {}).get("render_modes", ())
     return "rgb_array" in modes or _takes(maker, "render_mode")

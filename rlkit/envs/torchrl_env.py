@@ -20,7 +20,7 @@ from torchrl.data import (
     OneHot,
     Unbounded,
 )
-from torchrl.envs import EnvBase
+from torchrl.envs import EnvBase, TransformedEnv
 
 from rlkit.envs.observations import ACTION_MASK
 from rlkit.errors import UsageError
@@ -74,6 +74,11 @@ class TorchRLEnv(VectorEnv[Any, Any, Any]):
         self._action_spec = env.full_action_spec_unbatched[env.action_key]
         self.single_action_space = _action_space(self._action_spec)
 
+    @property
+    def attribute_holder(self) -> Any:
+        """Where `set_attr` writes: beneath any transforms."""
+        return self._env.base_env if isinstance(self._env, TransformedEnv) else self._env
+
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         with self._own_rng():
             if seed is not None:
@@ -100,7 +105,8 @@ class TorchRLEnv(VectorEnv[Any, Any, Any]):
         final = self._observe(result)
         if isinstance(final, dict):
             final = np.fromiter(iterate(self.observation_space, final), object)
-        info = {"final_obs": final}
+        after = {".".join(p[1:]): v for p, v in self.other_entries.items() if p[0] == "next"}
+        info = {**after, "final_obs": final, "final_info": after}
         return self._observe(self._current), reward, terminated, done & ~terminated, info
 
     def close_extras(self, **kwargs: Any) -> None:

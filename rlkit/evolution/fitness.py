@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from rlkit.collectors import Evaluator
+from rlkit.collectors.scores import samples_of
 from rlkit.envs import PopulationEnv
 from rlkit.population import Member
 from rlkit.population.ranges import COUNT, Limits
@@ -43,6 +44,9 @@ class TrainingReturns(Fitness):
     It takes the episodes that ended since the last generation, up to the latest `most`. If there
     are fewer than `fewest`, it adds older ones. Where no episode ends, it takes the reward per
     step over stretches of 200 steps.
+
+    If the env was made with `maximize` or `minimize`, that number takes the return's place, here
+    and in `EvaluationReturns`, `Playoff` and `Control`.
     """
 
     is_return = True
@@ -53,12 +57,12 @@ class TrainingReturns(Fitness):
         self.fewest, self.most = fewest, most
 
     def __call__(self, trainer: Trainer, since: int) -> Samples:
-        samples = []
+        samples, record = [], trainer.collector.episodes
         for row in range(trainer.population.size):
-            episodes = trainer.collector.episodes.records(row)
+            episodes = record.records(row)
             fresh = sum(episode.ended_at > since for episode in episodes)
             count = min(max(fresh, self.fewest), self.most)
-            samples.append([episode.total for episode in episodes[-count:]])
+            samples.append(record.scores(episodes[-count:]))
         # Until some member has two episodes, nothing tells a lead from luck.
         return samples if self.most == 1 or max(map(len, samples)) > 1 else [[] for _ in samples]
 
@@ -83,7 +87,7 @@ class EvaluationReturns(Fitness):
         seed = int(trainer.population.rng("evolution/fitness").integers(2**31))
         returns = self._evaluator(self.episodes, seed=seed, max_frames=trainer.frames_left)
         trainer.collected_frames += self._evaluator.frames
-        return returns[:, ~np.isnan(returns).any(0)].tolist()
+        return samples_of(trainer.collector, self._evaluator, returns)
 
     def close(self) -> None:
         if self._evaluator is not None:

@@ -6,6 +6,7 @@ from statistics import fmean
 
 import numpy as np
 
+from rlkit.collectors.scores import samples_of
 from rlkit.evolution.ratings import Ratings
 from rlkit.population.ranges import COUNT, Limits
 from rlkit.trainers import Trainer
@@ -83,12 +84,9 @@ class Playoff:
         finally:
             evaluator.close()
         trainer.collected_frames += evaluator.frames
-        returns = returns[:, ~np.isnan(returns[leaders]).any(0)]
-        if returns.shape[1] < min(FEWEST_EPISODES, self.episodes):
+        samples = samples_of(trainer.collector, evaluator, returns, leaders)
+        if max(map(len, samples)) < min(FEWEST_EPISODES, self.episodes):
             return None
-        samples: list[list[float]] = [
-            own if row in leaders else [] for row, own in enumerate(returns.tolist())
-        ]
         ratings = Ratings.from_samples(samples)
         population.scores = ratings.mean.copy()
         return ratings

@@ -9,6 +9,7 @@ from rlkit.distributed.members.trainer import ShardedTrainer
 from rlkit.distributed.rollouts.collector_workers import CollectorWorkers
 from rlkit.launch import scaling, sizes
 from rlkit.launch.agents import build_agents, call_build
+from rlkit.launch.env_ranges import with_env_ranges
 from rlkit.launch.evaluation import add_evaluation, without_evaluation
 from rlkit.launch.evolution import add_evolution
 from rlkit.launch.schedules import add_schedules
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 def build_trainer(config: RecipeConfig) -> Trainer:
     """The recipe's trainer, with evolution if it has a population. Add your own hooks to it."""
     check_buildable(type(config))
+    config = with_env_ranges(config)
     sizes.check_settings(config)
     reason = None
     try:

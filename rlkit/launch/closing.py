@@ -7,7 +7,9 @@ from statistics import fmean
 from typing import Any
 
 from rlkit.collectors.collector import stop_workers
+from rlkit.collectors.scores import info_of
 from rlkit.envs.copies import copies_of
+from rlkit.envs.info import Info, means_of
 from rlkit.evolution.control import Control, closing_seed
 from rlkit.evolution.lineage import VersusDefaults
 from rlkit.population import Member
@@ -32,8 +34,8 @@ def reported_members(config: RecipeConfig, trainer: Trainer) -> list[Member]:
 
 def play_closing(
     trainer: Trainer, episodes: int, members: Sequence[Member]
-) -> dict[int, list[float]]:
-    """By the members' ids, the returns of fresh episodes."""
+) -> tuple[dict[int, list[float]], Info]:
+    """By the members' ids, the returns of fresh episodes; and the means of all their `info`."""
     rows = [member.index for member in members]
     copies = copies_of(trainer.collector.env)
     copies.is_idle = True
@@ -41,7 +43,8 @@ def play_closing(
         stop_workers(trainer.collector)  # They may hold the only copy that the env allows.
     with closing(trainer.collector.evaluator(envs_per_member=min(episodes, 5))) as evaluator:
         returns = evaluator(episodes, seed=closing_seed(trainer.population), members=rows)
-    return {member.id: returns[member.index].tolist() for member in members}
+    by_id = {member.id: returns[member.index].tolist() for member in members}
+    return by_id, means_of(info_of(evaluator), rows)
 
 
 def versus_defaults(config: AgentSettings, trainer: Trainer) -> VersusDefaults | None:

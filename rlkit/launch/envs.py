@@ -3,7 +3,9 @@
 from typing import Any
 
 from rlkit.envs import PopulationEnv, make_env
+from rlkit.envs.variation import PREFIX, common_arguments
 from rlkit.errors import UsageError
+from rlkit.launch.schedules import scheduled_arguments
 from rlkit.launch.scripts import find_script
 from rlkit.multiagent import TeamEnv, make_team_env
 from rlkit.multiagent.sources import is_game
@@ -17,17 +19,23 @@ from rlkit.settings.parsing import split_names
 TEAM_OPTIONS = (
     *("env_kwargs", "envs_per_member", "normalize_observations", "reward_scale"),
     *("drop_fields", "images", "action_masks", "wrappers"),
+    *("info_totals", "maximize", "minimize"),
 )
 ABLE = {"discrete": "ppo or dqn", "continuous": "ppo, sac or td3", "mixed": "ppo"}
 
 
 def open_env(config: AgentSettings, population: Population) -> PopulationEnv | TeamEnv:
     options = _env_options(config)
+    options["env_kwargs"] = config.env_kwargs | {
+        name: population.tune(PREFIX + name, config.env_kwargs[name])
+        for name in scheduled_arguments(config)
+    }
     if config.recipe.games in ("optional", "never"):
         try:
             return make_env(config.env, population, **options)
         except UsageError:
-            if config.recipe.games == "never" or not is_game(config.env, config.env_kwargs):
+            common = common_arguments(config.env_kwargs)
+            if config.recipe.games == "never" or not is_game(config.env, common):
                 raise
     for name in options.keys() - TEAM_OPTIONS:
         if options[name]:
@@ -47,6 +55,7 @@ def _env_options(config: AgentSettings) -> dict[str, Any]:
     options = {name: getattr(config, name) for name in names_in(config, Section.ENV) - {"env"}}
     return options | {
         "drop_fields": split_names(config.drop_fields),
+        "info_totals": split_names(config.info_totals),
         "images": IMAGES[config.images],
     }
 

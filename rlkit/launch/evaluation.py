@@ -6,6 +6,7 @@ from typing import Any
 from rlkit.envs.calls import close_env
 from rlkit.envs.copies import Copies, copies_of
 from rlkit.envs.instances import for_workers
+from rlkit.envs.variation import common_arguments
 from rlkit.errors import UsageError
 from rlkit.launch.envs import open_env
 from rlkit.population import Population
@@ -32,6 +33,7 @@ def add_evaluation(config: AgentSettings, trainer: Trainer) -> None:
             frames=config.eval_frames or None,
             env=env,
             parallel=config.eval_parallel,
+            keep_best=config.keep_best,
         ).register(trainer)
     mean: dict[str, Any] = {"episodes": config.stop_episodes, "pooled": config.seeds > 1}
     if config.stop_return is not None:
@@ -64,9 +66,10 @@ def _open_eval_env(config: AgentSettings, population: Population) -> Any:
     if not (config.eval_env or config.eval_env_kwargs):
         return None
     env = config.eval_env or config.env
-    kwargs = (config.env_kwargs if env == config.env else {}) | config.eval_env_kwargs
+    common = common_arguments(config.env_kwargs) if env == config.env else {}
+    kwargs = common | config.eval_env_kwargs
     # The policy normalises with its own env's statistics.
-    other = altered(config, env=env, env_kwargs=kwargs, normalize_observations=False)
+    other = altered(config, env=env, env_kwargs=kwargs, normalize_observations=False, schedule=())
     return open_env(other, population)
 
 

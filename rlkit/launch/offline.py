@@ -1,11 +1,13 @@
 """What recipes that learn from recorded steps share: their data, and how they are rated."""
 
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from rlkit.data import ReplayBuffer
 from rlkit.envs import PopulationEnv
+from rlkit.envs.measure import Measure
 from rlkit.errors import UsageError
 from rlkit.evolution import Fitness
 from rlkit.launch.closing import mean_returns, play_closing, reported_members
@@ -23,6 +25,7 @@ from rlkit.settings.networks import sequence_length
 from rlkit.settings.offline import OfflineSettings
 from rlkit.settings.parsing import split_names
 from rlkit.trainers import Trainer
+from rlkit.trainers.best import BestPolicy
 
 
 class OfflineTask:
@@ -40,15 +43,15 @@ class OfflineTask:
         function, self._data = _function(config), open_data(config.data)
         self._metadata = RunMetadata(population)
         dropped, images = split_names(config.drop_fields), IMAGES[config.images]
-        source: Any = choose_source(
-            self._data,
-            config.env,
-            config.env_kwargs,
-            dropped,
-            images,
-            config.atari_as_recorded,
-            config.wrappers,
-        )
+        measure = Measure.of(config.maximize, config.minimize)
+        totals = measure.with_totals(split_names(config.info_totals))
+        options = dropped, images, config.atari_as_recorded, config.wrappers, totals
+        source: Any = choose_source(self._data, config.env, config.env_kwargs, *options)
+        if (measure.key or totals) and not source.describe():
+            raise UsageError(
+                f"{self._data.name} comes with no env whose info could give "
+                f"{measure.key or totals[0]}. Name one with --env."
+            )
         self._rated_by = "a function" if function else "an env" if source.describe() else None
         if config.population > 1 and self._rated_by is None:
             raise UsageError(
@@ -57,6 +60,7 @@ class OfflineTask:
             )
         scaling = config.normalize_observations, config.reward_scale, config.clip_rewards
         self.env = PopulationEnv(source, population, 1, *scaling)
+        self.env.measure = measure
 
     def feed(self, config: OfflineSettings, policy: NetworkPolicy) -> DataFeed:
         """What stands in for the collector. `config` must be tuned."""
@@ -82,11 +86,22 @@ class OfflineTask:
         if count:
             period = max(config.frames // count, 1)
             trainer.register_op("post_steps", rate, every=1, every_frames=period, **options)
+        if count and config.keep_best and not is_search:
+            offer = partial(_offer, BestPolicy(trainer), trainer)
+            trainer.register_op("post_steps", offer, every_frames=period)
         if is_search and not (config.evolve or rate.is_return):
             trainer.register_op("finish", rate, every=1, every_frames=None, **options)
         if is_search:
             lost = f"This run was not rated by {rated_by}. One rated by a lambda cannot be resumed."
             self._metadata.add("judge", rated_by, lost)
+
+
+def _offer(best: BestPolicy, trainer: Trainer) -> None:
+    """A rating has just set the scores."""
+    members = {each.id: each for each in trainer.population}
+    finite = trainer.population.finite()
+    scores = {id_: each.score for id_, each in members.items() if finite[each.index]}
+    best.offer(scores, trainer.collected_frames, lambda id_: members[id_].module())
 
 
 def _function(config: OfflineSettings) -> PolicyFunction | None:
@@ -108,9 +123,9 @@ def closing_figures(config: OfflineSettings, trainer: Trainer) -> Figures:
         means = {member.id: fmean(function.of(member)) for member in members}
         figures["fitness"] = fmean(means.values())
     if feed.has_env:
-        returns = play_closing(trainer, config.eval_episodes, members)
+        returns, info = play_closing(trainer, config.eval_episodes, members)
         means = {member: fmean(own) for member, own in returns.items()}
-        figures |= {"env": feed.env.name, "episodes": config.eval_episodes}
+        figures |= {"env": feed.env.name, "episodes": config.eval_episodes, "info": info}
     return figures if means is None else figures | mean_returns(config, trainer, means)
 
 

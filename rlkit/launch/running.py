@@ -15,6 +15,7 @@ import torch
 from rlkit.distributed.learners import Learners
 from rlkit.errors import require
 from rlkit.launch.building import build_trainer
+from rlkit.launch.env_ranges import with_env_ranges
 from rlkit.launch.evaluation import add_videos, without_evaluation
 from rlkit.launch.resuming import config_to_resume
 from rlkit.launch.winner import write_winner_configs
@@ -49,6 +50,7 @@ def train(
         directory: Where the run is kept. It must not hold one already.
         progress: Show a progress bar.
     """
+    config = with_env_ranges(config)
     for name in not_stored.ARGUMENTS:
         advice = f"Set them in the config, or with --{name.replace('_', '-')}."
         not_stored.check_complete(getattr(config, name, {}), name, advice)

@@ -5,10 +5,11 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+from rlkit.envs.variation import PREFIX
 from rlkit.errors import UsageError
 from rlkit.evolution import Schedule
 from rlkit.population import Range
-from rlkit.population.ranges import NON_NEGATIVE, WHOLE
+from rlkit.population.ranges import NON_NEGATIVE, WHOLE, as_tuples
 from rlkit.runs.inputs import blaming
 from rlkit.settings.base import RecipeConfig
 from rlkit.settings.fields import Setting
@@ -64,6 +65,13 @@ def _add_schedule(config: RecipeConfig, trainer: Trainer) -> None:
     Schedule(values, lr_scale=lr_scale).register(trainer)
 
 
+def scheduled_arguments(config: RecipeConfig) -> list[str]:
+    """The names in `env_kwargs` that the schedule changes. They must be tuned for it."""
+    entries = _entries(config) if config.population == 1 else []
+    names = (name for _, entry in entries for name in entry if name.startswith(PREFIX))
+    return [name.removeprefix(PREFIX) for name in dict.fromkeys(names)]
+
+
 def _entries(config: RecipeConfig) -> list[tuple[int, dict[str, Any]]]:
     entries: dict[int, dict[str, Any]] = {}
     for number, typed in enumerate(config.schedule, 1):
@@ -99,6 +107,9 @@ def _parse_table(
                 own = _parse_table(config, table, config.settings())
                 entry |= {f"{policy}/{each}": value for each, value in own.items()}
             continue
+        if name == "env_kwargs":
+            entry |= _parse_arguments(config, typed[key])
+            continue
         in_spec = any(name in fields for fields in spec_fields(config).values())
         if not (settings[name].searchable or in_spec or name in ENTRY_FIELDS):
             raise UsageError(f"{name} cannot change during a run.")
@@ -107,3 +118,11 @@ def _parse_table(
         entry[name] = parse_single(name, settings[name], typed[key])
         settings[name].check(name, entry[name])
     return entry
+
+
+def _parse_arguments(config: RecipeConfig, table: Any) -> dict[str, Any]:
+    if not isinstance(table, Mapping):
+        raise UsageError(f"env_kwargs must be a table such as {{size = 8}}, not {table!r:.80}.")
+    if lacking := [name for name in table if name not in getattr(config, "env_kwargs", {})]:
+        raise UsageError(f"the run's own env_kwargs must give {lacking[0]} its first value.")
+    return {PREFIX + name: as_tuples(value) for name, value in table.items()}

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rlkit.envs.variation import PREFIX
 from rlkit.errors import UsageError
 from rlkit.launch.scaling import rescaled
 from rlkit.launch.schedules import BY_POLICY
@@ -50,14 +51,14 @@ def write_winner_configs(directory: str | os.PathLike[str]) -> list[Path]:
         "the winner" if record.finished else f"the best at frame {record.frames:,}"
     )
     final = _as_settings(config, record.winner["values"])
-    known = {*config.settings(), *spec_fields(config)}
+    known = {*config.settings(), *spec_fields(config), *_env_ranges(config)}
     if lost := sorted({name.rpartition("/")[2] for name in record.winner["values"]} - known):
         log.warning(f"winner.toml lacks {', '.join(lost)}: {config.name} has no such setting.")
     files = {
         "winner.toml": ("its last settings", _for_one(config, final)),
         "schedule.toml": ("the settings along its line", _replay_config(config, record)),
     }
-    searched = _nested(final).keys() & {*_ranges(config), BY_POLICY}
+    searched = _nested(final).keys() & {*_ranges(config), BY_POLICY, "env_kwargs"}
     written = []
     for name, (what, single) in files.items():
         heading = f"# {who}: {what}, for one agent.\n# Those that were searched come first.\n"
@@ -71,7 +72,11 @@ def _as_settings(config: RecipeConfig, values: Mapping[str, Any]) -> dict[str, A
 
     A setting of one policy of a team is named `policy/setting`.
     """
-    settings, in_specs, offered = {}, spec_fields(config), config.settings()
+    settings, in_specs, offered = (
+        {},
+        spec_fields(config),
+        {*config.settings(), *_env_ranges(config)},
+    )
     for full_name, value in values.items():
         policy, slash, name = full_name.rpartition("/")
         if (fields := in_specs.get(name)) is None:
@@ -85,11 +90,13 @@ def _as_settings(config: RecipeConfig, values: Mapping[str, Any]) -> dict[str, A
 
 
 def _nested(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """With each `policy/setting` moved into the table `policy_settings`."""
+    """With each `policy/setting` moved into the table `policy_settings`; `env.NAME` likewise."""
     nested: dict[str, Any] = {}
     for full_name, value in settings.items():
         policy, _, name = full_name.rpartition("/")
         table = nested.setdefault(BY_POLICY, {}).setdefault(policy, {}) if policy else nested
+        if name.startswith(PREFIX):
+            table, name = nested.setdefault("env_kwargs", {}), name.removeprefix(PREFIX)
         table[name] = value
     return nested
 
@@ -102,6 +109,8 @@ def _for_one(config: RecipeConfig, settings: Mapping[str, Any], **changes: Any) 
     for policy, table in getattr(config, BY_POLICY, {}).items():
         tables = changes.setdefault(BY_POLICY, {})
         tables[policy] = table | tables.get(policy, {})
+    if "env_kwargs" in changes:
+        changes["env_kwargs"] = getattr(config, "env_kwargs", {}) | changes["env_kwargs"]
     return altered(config, population=1, **changes)
 
 
@@ -110,13 +119,21 @@ def _ranges(config: RecipeConfig) -> dict[str, Range[Any]]:
     return {name: value for name, value in values.items() if isinstance(value, Range)}
 
 
+def _env_ranges(config: RecipeConfig) -> dict[str, Range[Any]]:
+    """By the names of their tuned values."""
+    arguments = getattr(config, "env_kwargs", {})
+    return {PREFIX + name: value for name, value in arguments.items() if isinstance(value, Range)}
+
+
 def _shards(config: RecipeConfig) -> int:
     """The workers that the members were split over; 0 if they were not."""
     return config.workers if isinstance(config, AgentSettings) and config.splits_members else 0
 
 
 def _replay_config(config: RecipeConfig, record: Record) -> RecipeConfig:
-    first = current = _as_settings(config, record.line[0].values)
+    # Evaluations keep to `env_kwargs`, so the line's first values come as a change at frame 0.
+    common = {name: r.default for name, r in _env_ranges(config).items() if r.default is not None}
+    first = current = _as_settings(config, record.line[0].values) | common
     # If experience is shared, the line learned from the frames of all members on its worker.
     pooled = isinstance(config, ReplaySettings) and shares_replay(config)
     pooled |= shares_rollouts(config)

@@ -9,9 +9,11 @@ from gymnasium.spaces import Box
 
 from rlkit.envs import PopulationEnv
 from rlkit.envs.actions import ActionLayout
+from rlkit.envs.measure import RETURN, Measure
 from rlkit.envs.normalizer import MemberNormalizer
 from rlkit.envs.observations import ObservationLayout, usable_part
 from rlkit.envs.sources import Layouts
+from rlkit.envs.variation import Adjustable, Variation, common_arguments
 from rlkit.envs.wrappers import Wrapper
 from rlkit.errors import UsageError, suggest
 from rlkit.multiagent.game import Game
@@ -41,7 +43,7 @@ class Side(PopulationEnv):
         self.source: Any = None
         self.name = f"{team.name}'s {name}"
         self.population, self.reward_scale = team.population, team.reward_scale
-        self.clip_rewards = False
+        self.clip_rewards, self.measure, self.variation = False, RETURN, team.variation
         self.envs_per_member = team.envs_per_member * len(agents)
         self.observations, self.actions = layouts
         self.observation_space, self.action_space = self.observations.space, self.actions.space
@@ -53,12 +55,12 @@ class TeamSource:
 
     def __init__(self, games: GameSource, roster: Roster, layout: TeamLayout) -> None:
         self.games, self.roster, self.name = games, roster, games.name
-        self.copies = games.copies
+        self.copies, self.info_totals = games.copies, games.info_totals
         self.layouts = Layouts(layout, layout)  # type: ignore[arg-type]
         self._with_state = layout.state is not None
 
-    def make(self) -> GameAsEnv:
-        game = self.games.make_game(self.roster.scripts)
+    def make(self, /, **arguments: Any) -> GameAsEnv:
+        game = self.games.make_game(self.roster.scripts, **arguments)
         if set(game.env.possible_agents) != set(self.roster.agents):
             game.close()
             raise UsageError(
@@ -72,12 +74,14 @@ class TeamSource:
 
     def describe(self) -> dict[str, Any] | None:
         """Its `id` and arguments; None if it was given as code."""
-        games = self.games
+        if not (games := self.games).is_named:
+            return None
         wrappers = {"wrappers": games.wrappers.names} if games.wrappers else {}
-        return {"id": self.name, "env_kwargs": games.kwargs, **wrappers} if games.is_named else None
+        totals = {"info_totals": list(self.info_totals)} if self.info_totals else {}
+        return {"id": self.name, "env_kwargs": games.kwargs, **wrappers, **totals}
 
 
-class TeamEnv:
+class TeamEnv(Adjustable):
     """A PettingZoo game for a population of teams. `make_team_env` builds one.
 
     A frame is one step of the game, however many agents act in it.
@@ -105,6 +109,7 @@ class TeamEnv:
             raise UsageError(f'{games.name} has no state_space. Use the state "observations".')
         self.name, self.population, self.roster = games.name, population, roster
         self.envs_per_member, self.reward_scale = envs_per_member, reward_scale
+        self.measure, self.variation = RETURN, Variation()
         self.sides = {
             name: Side(self, name, layouts, agents, normalize_observations)
             for name, (agents, layouts) in roster.groups.items()
@@ -191,6 +196,9 @@ def make_team_env(
     images: bool | None = None,
     action_masks: bool = True,
     wrappers: Sequence[Wrapper] = (),
+    info_totals: Collection[str] = (),
+    maximize: str | None = None,
+    minimize: str | None = None,
 ) -> TeamEnv:
     """Give each member, which is a whole team, its own copies of a PettingZoo environment.
 
@@ -204,10 +212,16 @@ def make_team_env(
         state: What central critics see: the "env"'s `state()`, all agents' "observations" joined,
             or "auto" for the first if there is one.
 
-    The other options are those of `make_env`.
+    The other options are those of `make_env`. A number in `info` is the mean over the unscripted
+    agents that have it.
     """
-    games = GameSource(env, env_kwargs, wrappers)
-    roster = Roster(games, policy_of, scripts or {}, drop_fields, images, action_masks)
-    return TeamEnv(
-        games, roster, population, envs_per_member, normalize_observations, reward_scale, state
+    measure = Measure.of(maximize, minimize)
+    games = GameSource(
+        env, common_arguments(env_kwargs), wrappers, measure.with_totals(info_totals)
     )
+    roster = Roster(games, policy_of, scripts or {}, drop_fields, images, action_masks)
+    scaling = normalize_observations, reward_scale
+    made = TeamEnv(games, roster, population, envs_per_member, *scaling, state)
+    made.measure = measure
+    made.variation.tune(population, env_kwargs, games.spaces_with)
+    return made

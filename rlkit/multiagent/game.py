@@ -1,12 +1,13 @@
 """One interface for stepping PettingZoo's parallel and turn-based environments."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rlkit.collectors.play import MAX_EPISODE_STEPS
 from rlkit.envs.calls import close_env, reset_result, step_result
+from rlkit.envs.info import Info, Totals, mean_info, numbers_in
 from rlkit.envs.observations import ACTION_MASK
 from rlkit.multiagent.scripts import Scripted
 
@@ -39,8 +40,10 @@ class Game:
         moves: The env's steps in this episode.
     """
 
-    def __init__(self, env: Any, scripts: Mapping[Any, Scripted]) -> None:
-        self.env, self.scripts = env, scripts
+    def __init__(
+        self, env: Any, scripts: Mapping[Any, Scripted], info_totals: Collection[str] = ()
+    ) -> None:
+        self.env, self.scripts, self._info_totals = env, scripts, info_totals
         self.turn_based = hasattr(env, "agent_iter")
         if self.turn_based:
             self.env = _unchecked(env)
@@ -51,6 +54,8 @@ class Game:
         self.over, self.moves = False, 0
         self.returns = dict.fromkeys(self.env.possible_agents, 0.0)
         self._last: dict[Any, Any] = {}
+        self._ends: dict[Any, Info] = {}
+        self._totals: dict[Any, Totals] = {}
         self._held: dict[Any, Seen] | None = None
         self._watched = len(self.scripts) == len(self.returns)
         for index, script in enumerate(self.scripts.values()):
@@ -67,6 +72,18 @@ class Game:
             return {}
         held, self._held = self._held, None
         return self._play_scripts(held or self._move({**actions, **self._scripted}))
+
+    def info(self, agents: Iterable[Any]) -> Info:
+        """The numbers in the last `info` of these agents, averaged over those that have each."""
+        return mean_info(self._ends[agent] for agent in agents if agent in self._ends)
+
+    def _note(self, agent: Any, info: Any, has_ended: bool) -> None:
+        totals = self._totals.get(agent) or Totals(self._info_totals)
+        if agent in self._totals:  # Its first info comes before any move of its own.
+            totals.add(info)
+        self._totals[agent] = totals
+        if has_ended:
+            self._ends[agent] = numbers_in(info) | self._totals.pop(agent).read()
 
     def _play_scripts(self, seen: dict[Any, Seen]) -> dict[Any, Seen]:
         reported: dict[Any, Seen] = {}
@@ -106,6 +123,8 @@ class Game:
             acts = not (terminated or truncated)
             mask = _mask(observation, info)
             seen[agent] = Seen(observation, mask, float(reward), terminated, truncated, acts)
+            if self._info_totals or not acts:
+                self._note(agent, info, not acts)
             if acts:
                 break
             env.step(None)
@@ -127,6 +146,8 @@ class Game:
             reward, mask = float(rewards.get(agent, 0)), _mask(observation, infos.get(agent))
             truncated = truncated or not (acts or terminated)
             seen[agent] = Seen(observation, mask, reward, terminated, truncated, acts)
+            if self._info_totals or not acts:
+                self._note(agent, infos.get(agent), not acts)
         self._last = {agent: own.observation for agent, own in seen.items() if own.acts}
         return seen
 

@@ -63,15 +63,18 @@ class GameAsEnv(gym.Env[Any, Any]):
 
     def __init__(self, game: Game, with_state: bool) -> None:
         self._game, self._with_state = game, with_state
+        self.attribute_holder = getattr(game.env, "unwrapped", game.env)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         return self._report(self._game.reset(seed or 0)), {}
 
     def step(self, action: dict[Any, Any]) -> GymStep:
-        seen = self._game.step({agent: action[agent] for agent in self._acting})
-        over = self._game.over
+        game = self._game
+        seen = game.step({agent: action[agent] for agent in self._acting})
+        over = game.over
         cut_off = over and any(own.truncated for own in seen.values())
-        return self._report(seen), 0.0, over and not cut_off, cut_off, {}
+        info = game.info(a for a in game.returns if a not in game.scripts) if over else {}
+        return self._report(seen), 0.0, over and not cut_off, cut_off, info
 
     def _report(self, seen: dict[Any, Any]) -> Any:
         self._acting = [agent for agent, own in seen.items() if own.acts]

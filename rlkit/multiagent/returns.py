@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from tensordict import TensorDictBase
 
-from rlkit.collectors.episodes import RECENT, EpisodeLog
+from rlkit.collectors.episodes import RECENT, Episode, EpisodeLog
+from rlkit.envs.info import means_of
 from rlkit.errors import UsageError
 from rlkit.multiagent.batches import PRESENT
 from rlkit.multiagent.matches import players_of
@@ -80,7 +81,9 @@ class Sparring:
         players_of(team.export(0))
         self._trainer, self._seats, self._spent = trainer, len(team.seats or ()), 0
         envs = team.team_env.envs_per_member
-        trainer.collector.episodes = _GamesPlayedApart(trainer.population, envs)
+        trainer.collector.episodes = _GamesPlayedApart(
+            trainer.population, envs, team.team_env.measure
+        )
         trainer.register_module("sparring", self)
         period = max(trainer.total_frames // SPARRING_POINTS, 1)
         trainer.register_op("batch_process", self._play, every_frames=period)
@@ -98,7 +101,12 @@ class Sparring:
         self._spent += evaluator.frames
         for row in finite.nonzero()[0].tolist():
             played = zip(evaluator.lengths[row].tolist(), returns[row].tolist(), strict=True)
-            new = [(collector.member_frames, *each) for each in played]
+            new = [
+                Episode.of(
+                    (collector.member_frames, *each), means_of(evaluator.info, (row, [game]))
+                )
+                for game, each in enumerate(played)
+            ]
             log.write_row(row, {"episodes": [*log.of(row), *new]})
 
     def state_dict(self) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rlkit.envs.info import InfoTable, fill_in
 from rlkit.errors import UsageError
 from rlkit.multiagent.env import TeamEnv, spare_game
 from rlkit.multiagent.matches import line_up, play, players_of
@@ -34,12 +35,13 @@ def checked_seats(env: TeamEnv, seats: Sequence[Sequence[Any]] | None) -> Seats:
 class AgainstRandom:
     """An `Evaluator` for a competitive game: against random players, in each seat in turn.
 
-    An episode's return is the sum over the agents in the member's seat.
+    An episode's return is the sum over the agents in the member's seat, and its `info` their mean.
     """
 
     def __init__(self, population: Population, env: TeamEnv, seats: Seats) -> None:
         self._population, self._env, self._seats = population, env, seats
         self.frames, self.lengths = 0, np.zeros((0, 0), np.int64)
+        self.info: InfoTable = {}
 
     def __call__(
         self,
@@ -55,7 +57,7 @@ class AgainstRandom:
         finite = population.finite()
         teams = {row: players_of(population[row].module()) for row in rows if finite[row]}
         returns = np.full((population.size, episodes), np.nan)
-        self.frames, self.lengths = 0, np.zeros(returns.shape, np.int64)
+        self.frames, self.lengths, self.info = 0, np.zeros(returns.shape, np.int64), {}
         with spare_game(self._env) as game:
             for episode in range(episodes):
                 seat = self._seats[(seed + episode) % len(self._seats)]
@@ -67,6 +69,7 @@ class AgainstRandom:
                         return returns
                     returns[row, episode] = sum(paid[agent] for agent in seat)
                     self.lengths[row, episode] = game.moves
+                    fill_in(self.info, returns.shape, (row, episode), game.info(seat))
         return returns
 
     def close(self) -> None:

@@ -3,7 +3,7 @@
 import sys
 import sysconfig
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -11,9 +11,12 @@ from typing import Any
 
 import gymnasium as gym
 
-from rlkit.envs.calls import FAILURES, close_env, described
+from rlkit.envs.calls import FAILURES, close_env, closed_after, described
 from rlkit.envs.copies import Copies
+from rlkit.envs.info import checked_totals
 from rlkit.envs.instances import Instance
+from rlkit.envs.spaces import leaves
+from rlkit.envs.variation import defaults_in
 from rlkit.envs.wrappers import Wrapper, Wrappers
 from rlkit.errors import RlkitError, UsageError, install_hint
 from rlkit.multiagent.game import Game
@@ -35,7 +38,9 @@ class GameSource:
         env: Any,
         env_kwargs: Mapping[str, Any] | None = None,
         wrappers: Sequence[Wrapper] = (),
+        info_totals: Collection[str] = (),
     ) -> None:
+        self.info_totals = checked_totals(info_totals)
         self.name = env if isinstance(env, str) else getattr(env, "__name__", type(env).__name__)
         self.kwargs = dict(env_kwargs or {})
         self.is_named = isinstance(env, str)
@@ -83,9 +88,28 @@ class GameSource:
             if not (isinstance(self._factory, Instance) and self._factory.put_back(bare)):
                 close_env(env)
 
-    def make_game(self, scripts: Mapping[Any, Any], **kwargs: Any) -> Game:
+    def default_arguments(self) -> dict[str, Any]:
+        """Those that the game takes if it is given none, as far as they can be told."""
+        return defaults_in(self._factory)
+
+    def spaces_with(self, arguments: Mapping[str, Any]) -> Any:
+        """Equal for two sets of further arguments if one team can play under both."""
+        if isinstance(self._factory, Instance):
+            raise UsageError(f"env_kwargs cannot reach {self.name}, which is already built.")
+        with closed_after(self.make_env(**arguments)) as env:
+            return [
+                (agent, _shapes(env.observation_space(agent)), env.action_space(agent))
+                for agent in env.possible_agents
+            ]
+
+    def make_game(self, scripts: Mapping[Any, Any], /, **kwargs: Any) -> Game:
         env = self.make_env(**kwargs)
-        return Game(env, {name: Scripted(name, each, env) for name, each in scripts.items()})
+        scripted = {name: Scripted(name, each, env) for name, each in scripts.items()}
+        return Game(env, scripted, self.info_totals)
+
+
+def _shapes(space: gym.Space[Any]) -> list[Any]:
+    return [(path, leaf.shape) for path, leaf in leaves(space)]
 
 
 def is_game(env: Any, env_kwargs: Mapping[str, Any] | None = None) -> bool:

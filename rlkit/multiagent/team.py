@@ -7,6 +7,7 @@ import numpy as np
 from torch import nn
 
 from rlkit.collectors import Evaluator
+from rlkit.collectors.evaluator import check_keeps_measure
 from rlkit.errors import UsageError, suggest
 from rlkit.modules import Policy
 from rlkit.multiagent.env import TeamEnv
@@ -91,6 +92,7 @@ class Team(Policy):
             raise UsageError(f"{env.name} and {self.env.name} differ in their agents or spaces.")
         if self.seats is None:
             return Evaluator(self, env, **options)  # type: ignore[arg-type]
+        check_keeps_measure(env or self.team_env, self)
         return AgainstRandom(self.population, env or self.team_env, self.seats)
 
     def stepper(self, envs: int) -> TeamStepper:

@@ -55,6 +55,7 @@ class DataFeed(Feed):
         population = policy.population
         super().__init__(population, policy, frames_per_batch=batch_size * UPDATES_PER_BATCH)
         self.env, self.buffer, self.batch_size = policy.env, buffer, batch_size
+        self.episodes.measure = self.env.measure
         self._samples: Iterator[TensorDictBase] = iter(())
         buffer.attach(population)
         looks_across = buffer.sequence_length or policy.encoder.previous.size

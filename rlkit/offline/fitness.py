@@ -9,7 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from rlkit.collectors.episodes import Episode
 from rlkit.collectors.player import Player
+from rlkit.collectors.scores import samples_of
+from rlkit.envs.info import Info, means_of
 from rlkit.errors import RunError, UsageError
 from rlkit.evolution import Fitness
 from rlkit.evolution.fitness import Samples
@@ -70,7 +73,8 @@ class FunctionFitness(Fitness):
 
     def __call__(self, trainer: Trainer, since: int = 0) -> Samples:
         samples = [self._function.of(member) for member in trainer.population]
-        return _noted(trainer, samples, [[1] * len(own) for own in samples])
+        _note(trainer, samples, [[1] * len(own) for own in samples], [{} for _ in samples])
+        return samples
 
 
 class EpisodeFitness(Fitness):
@@ -94,17 +98,22 @@ class EpisodeFitness(Fitness):
             returns = evaluator(self._episodes, seed=int(rng.integers(2**31)), max_frames=most)
         trainer.collected_frames += evaluator.frames * charged
         ended = ~np.isnan(returns).any(0)
-        return _noted(trainer, returns[:, ended].tolist(), evaluator.lengths[:, ended].tolist())
+        infos = [means_of(evaluator.info, (row, ended)) for row in range(population.size)]
+        _note(trainer, returns[:, ended].tolist(), evaluator.lengths[:, ended].tolist(), infos)
+        return samples_of(trainer.collector, evaluator, returns)
 
 
-def _noted(trainer: Trainer, samples: list[list[float]], lengths: list[list[int]]) -> Samples:
+def _note(
+    trainer: Trainer, samples: list[list[float]], lengths: list[list[int]], infos: list[Info]
+) -> None:
     """Record a rating as the members' latest return, for scores, logs and the play-off."""
     if not all(samples):
-        return samples
+        return
     feed, means = trainer.collector, [sum(own) / len(own) for own in samples]
     for row, (own, mean) in enumerate(zip(lengths, means, strict=True)):
-        episodes = [[feed.member_frames, round(fmean(own)), mean]] * math.isfinite(mean)
+        episode = Episode.of((feed.member_frames, round(fmean(own)), mean), infos[row])
+        episodes = [episode] * math.isfinite(mean)
         feed.episodes.write_row(row, {"episodes": episodes})
-    trainer.population.scores = feed.episodes.recent_means()
-    trainer.log({"fitness": means})
-    return samples
+    trainer.population.scores = feed.episodes.recent_scores()
+    measure = feed.episodes.measure
+    trainer.log({"fitness": list(map(measure.score, means, infos))})

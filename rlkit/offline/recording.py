@@ -45,9 +45,10 @@ def collect(
     epsilon: float | Sequence[float] = 0.0,
     env: Any = None,
     dataset_id: str | None = None,
+    policy: str | int = "latest",
     progress: bool = False,
 ) -> dict[str, Any]:
-    """Record a run's best policy as a new Minari dataset.
+    """Record a run's policy as a new Minari dataset.
 
     Args:
         directory: The run's.
@@ -60,6 +61,7 @@ def collect(
         epsilon: The chance of a random legal action. Either may be several levels, for a mixed set.
         env: Where to play, if not in the run's own env.
         dataset_id: Such as `cartpole/mixed-v0`; by default the folder's name.
+        policy: Which of the run's, as `load_policy` takes it.
         progress: Show a progress bar.
 
     Returns:
@@ -71,16 +73,18 @@ def collect(
     total = next(each for each in (frames, episodes, EPISODES) if each is not None)
     COUNT.check("episodes" if frames is None else "frames", total)
     WHOLE.check("seed", seed)
-    minari, policy = require_minari(), load_policy(directory)
-    if type(policy) is not SavedPolicy:
+    minari, saved = require_minari(), load_policy(directory, policy)
+    if type(saved) is not SavedPolicy:
         raise UsageError(f"The run in {directory} is not one agent's in an env, as a dataset is.")
     folder, dataset_id = _destination(Path(directory), out, dataset_id)
-    levels = levels_of(noise, epsilon, policy.module.actions.layout)
+    levels = levels_of(noise, epsilon, saved.module.actions.layout)
     if total < len(levels):
         raise UsageError(f"{len(levels)} levels need at least as many episodes or frames.")
     with no_code_from_runs(directory):
-        source = EnvSource(**env_of_run(directory, env))
-        check_fit(policy.module, source)
+        options = env_of_run(directory, env)
+        options.pop("info_totals", None)  # Their wrapper would be named in the dataset's spec.
+        source = EnvSource(**options)
+        check_fit(saved.module, source)
     shares = [len(range(index, total, len(levels))) for index in range(len(levels))]
     played: list[list[tuple[int, float]]] = [[] for _ in levels]
     unit = "episode" if frames is None else "frame"
@@ -95,9 +99,7 @@ def collect(
             while any(shares):
                 for index in np.flatnonzero(shares).tolist():
                     limit = min(shares[index], MAX_EPISODE_STEPS) if frames else MAX_EPISODE_STEPS
-                    episode = record_episode(
-                        policy.module, pool, levels[index], seed + count, limit
-                    )
+                    episode = record_episode(saved.module, pool, levels[index], seed + count, limit)
                     _store(storage, count, episode, levels[index], source.layouts)
                     played[index].append((len(episode.rewards), float(episode.rewards.sum())))
                     bar.update(spent := len(episode.rewards) if frames else 1)

@@ -55,6 +55,7 @@ def choose_source(
     images: bool | None = None,
     atari_as_recorded: bool = True,
     own_wrappers: Sequence[Wrapper] = (),
+    info_totals: Collection[str] = (),
 ) -> EnvSource | NoSource:
     """The env to evaluate in: `env`, or else the dataset's if that is registered and fits.
 
@@ -64,6 +65,7 @@ def choose_source(
     options = {name: data.env[name] for name in SHAPING if name in data.env}
     options["drop_fields"] = sorted({*options.get("drop_fields", ()), *drop_fields})
     options["images"] = options.get("images") if images is None else images
+    options["info_totals"] = info_totals
     is_same = not env or is_same_env(env, own)
     own_kwargs = data.env.get("env_kwargs") if is_same else None
     options["env_kwargs"] = {**(own_kwargs or {}), **(env_kwargs or {})}

@@ -16,14 +16,14 @@ from rlkit.runs.files import remove, staged, write_atomically
 from rlkit.runs.history import CURVES, LINEAGE
 from rlkit.runs.manifest import CONFIG, MANIFEST
 from rlkit.runs.own_files import remove_own
-from rlkit.runs.policy import ADAPTER, ADAPTER_FILES, POLICY
+from rlkit.runs.policy import ADAPTER, ADAPTER_FILES, BEST, MEMBERS, POLICY
 from rlkit.trainers.held_directory import HeldDirectory
 from rlkit.trainers.log_files import remove_logs
 
 log = logging.getLogger(__name__)
 
 LOCK, LOGS, VIDEOS = ".lock", "logs", "videos"
-EVERY_RUN_WRITES = (CHECKPOINTS, POLICY, ADAPTER, LINEAGE, CURVES, "report.html")
+EVERY_RUN_WRITES = (CHECKPOINTS, POLICY, BEST, MEMBERS, ADAPTER, LINEAGE, CURVES, "report.html")
 A_RECIPE_WRITES = (CONFIG, LOGS, VIDEOS, "winner.toml", "schedule.toml")
 
 
@@ -121,7 +121,7 @@ class RunDirectory:
         if self._of_recipe:
             remove_logs(root / LOGS)
         adapter = (f"{ADAPTER}/{name}" for name in ADAPTER_FILES)
-        for name in (*adapter, POLICY, LINEAGE, CURVES, MANIFEST, LOCK):
+        for name in (*adapter, POLICY, BEST, MEMBERS, LINEAGE, CURVES, MANIFEST, LOCK):
             remove(root / name)
         for name in self._own_names:
             with suppress(OSError):

@@ -3,12 +3,13 @@
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from tensordict import TensorDictBase
 
+from rlkit.envs.measure import measure_of
 from rlkit.evolution import Evolution
 from rlkit.evolution.lineage import Generation
 from rlkit.population import Population
@@ -16,10 +17,12 @@ from rlkit.population.ranges import Interval
 from rlkit.population.spec import SpecRange, encode_value
 from rlkit.runs.files import write_atomically
 from rlkit.trainers import Trainer
+from rlkit.trainers.info_metrics import InfoKeys, recent_info
 
 VERSION = 1
 CURVES, LINEAGE = "curves.json", "lineage.jsonl"
 POINTS = 300
+MOST_INFO_KEYS = 12
 
 
 class Point(TypedDict):
@@ -33,6 +36,8 @@ class Point(TypedDict):
     returns: dict[str, float | None]
     changes: dict[str, dict[str, Any]]
     """Per member, the tuned values that differ from those at its previous point."""
+    info: NotRequired[dict[str, dict[str, float | None]]]
+    """By key of the env's `info`, each member's mean over the episodes that are in `returns`."""
 
 
 class History:
@@ -43,7 +48,7 @@ class History:
         self._known: dict[str, dict[str, Any]] = {}
 
     def register(self, trainer: Trainer, name: str = "history") -> None:
-        self._trainer = trainer
+        self._trainer, self._info_keys = trainer, InfoKeys(trainer.collector, MOST_INFO_KEYS)
         trainer.register_module(name, self)
         trainer.register_op("pre_steps_log", self._glance)
         trainer.register_op("post_steps_log", self._keep_if_due)
@@ -58,6 +63,7 @@ class History:
         population = self._trainer.population
         self._frames, self._ids = self._trainer.collected_frames, list(population.ids)
         self._returns = self._trainer.collector.episodes.recent_means()
+        self._info = recent_info(self._trainer.collector)
         self._values = {name: tuned.values for name, tuned in population.tuned.items()}
         self._batch_frames = batch.numel()
 
@@ -68,18 +74,23 @@ class History:
             return
         optimizers, warming_up = self._trainer.optimizers, self._trainer.collector.warming_up
         scale = getattr(optimizers[0], "lr_scale", None) if optimizers and not warming_up else None
-        returns = [float(f"{value:.6g}") for value in self._returns]
         self.points.append(
             Point(
                 frames=self._frames,
                 member_frames=member_frames,
                 began=began,
                 lr_scale=as_json(scale),
-                returns=as_json(dict(zip(self._ids, returns, strict=True))),
+                returns=self._by_id(self._returns),
                 changes=dict(self._changes()),
             )
         )
+        if info := self._info_keys.chosen(self._info):
+            self.points[-1]["info"] = {key: self._by_id(means) for key, means in info.items()}
         self._learn(self.points[-1])
+
+    def _by_id(self, means: Iterable[float]) -> dict[str, float | None]:
+        rounded = (float(f"{value:.6g}") for value in means)
+        return as_json(dict(zip(self._ids, rounded, strict=True)))
 
     def _is_due(self, began: int) -> bool:
         trainer, collector, evolution = self._trainer, self._trainer.collector, self._evolution
@@ -131,6 +142,8 @@ class History:
             ],
             "ranges": list(_ranges(population)),
         }
+        if (measure := measure_of(trainer.collector)).key:
+            standing["measure"] = {"key": measure.key, "minimized": measure.sign < 0}
         lines = [json.dumps(as_json({"version": VERSION, **each})) + "\n" for each in generations]
         # The lineage goes first: curves.json says how much of it belongs to this moment.
         write_atomically(Path(directory, LINEAGE), "".join(lines))
@@ -145,6 +158,8 @@ class History:
         self.points, self._known = json.loads(state["points"]), {}
         for point in self.points:
             self._learn(point)
+        keys = (key for point in self.points for key in point.get("info", ()))
+        self._info_keys = InfoKeys(self._trainer.collector, MOST_INFO_KEYS, keys)
 
 
 def _ranges(population: Population) -> Iterator[dict[str, Any]]:

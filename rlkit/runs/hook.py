@@ -24,7 +24,7 @@ from rlkit.runs.manifest import (
     read_manifest,
 )
 from rlkit.runs.own_files import adopt_config, write_own
-from rlkit.runs.policy import POLICY, write_policy
+from rlkit.runs.policy import POLICY, lacks_policies, write_policies
 from rlkit.runs.signals import StopSignals
 from rlkit.runs.wired_values import warn_of_ignored, wired_values
 from rlkit.stalls import STALL_SECONDS, Watchdog
@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 
 class Run:
-    """Saves checkpoints, the best policy and the history, and stops cleanly on Ctrl-C or SIGTERM.
+    """Saves checkpoints, the policies and the history, and stops cleanly on Ctrl-C or SIGTERM.
 
     Register it before or after other hooks. The directory is made, or the state restored, when
     `train()` starts, ahead of all other `setup` ops.
@@ -132,7 +132,7 @@ class Run:
                 adopt_config(directory, manifest["config"])
                 self._write_config(directory)
                 write_manifest(directory, {**manifest, "config": self._recipe.config})
-            if not has_policy:
+            if lacks_policies(directory, self._trainer):
                 self._write_results(directory)
 
     def _restore(self) -> None:
@@ -218,7 +218,7 @@ class Run:
             write_own(directory, CONFIG, self._recipe.toml)
 
     def _write_results(self, directory: Path) -> None:
-        write_policy(directory, self._trainer)
+        write_policies(directory, self._trainer)
         self._history.write(directory)
 
     def _write_checkpoint(self) -> None:

@@ -39,6 +39,7 @@ class _Env(TypedDict):
     env_kwargs: NotRequired[dict[str, Any]]
     drop_fields: NotRequired[list[str]]
     wrappers: NotRequired[list[str]]
+    info_totals: NotRequired[list[str]]
 
 
 class _Manifest(TypedDict):

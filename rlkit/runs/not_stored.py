@@ -11,6 +11,7 @@ import numpy as np
 from rlkit.errors import UsageError
 
 MARK = "$not_stored"
+RANGE = "$range"
 ARGUMENTS = ("env_kwargs", "eval_env_kwargs")
 
 
@@ -35,6 +36,17 @@ def marked(arguments: Mapping[str, Any], *, has_null: bool = True) -> dict[str, 
         except (TypeError, RecursionError):
             result[name] = {MARK: type(value).__name__}
     return result
+
+
+def is_range_mark(value: Any) -> bool:
+    """Whether this is how a run's config holds a range among an env's arguments."""
+    return isinstance(value, dict) and isinstance(value.get(RANGE), dict)
+
+
+def at_defaults(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored arguments as evaluations take them: each range at its default, or else left out."""
+    own = {k: v[RANGE].get("default", []) for k, v in arguments.items() if is_range_mark(v)}
+    return {k: own.get(k, v) for k, v in arguments.items() if own.get(k) not in ("random", [])}
 
 
 def lacking(arguments: Mapping[str, Any]) -> list[str]:

@@ -20,6 +20,7 @@ from rlkit.collectors.play import (
 )
 from rlkit.envs.calls import closed_after
 from rlkit.envs.global_draws import GlobalDraws
+from rlkit.envs.info import Info
 from rlkit.envs.named import find_factory
 from rlkit.envs.pixels import Preprocessing
 from rlkit.envs.pool import Pool
@@ -31,7 +32,7 @@ from rlkit.modules.plain import PlainPolicy
 from rlkit.population.ranges import COUNT
 from rlkit.runs.inputs import blaming
 from rlkit.runs.manifest import MANIFEST, is_same_env, read_manifest
-from rlkit.runs.not_stored import check_complete
+from rlkit.runs.not_stored import at_defaults, check_complete
 from rlkit.runs.saved import SavedPolicy
 from rlkit.runs.video import draw_without_a_screen, filming
 from rlkit.user_code import no_code_from_runs
@@ -142,7 +143,7 @@ def _env_and_kwargs(saved: Mapping[str, Any], chosen: Any) -> tuple[Any, dict[st
     if chosen is None:
         _check_no_new_factory(env, saved)
     is_own = "id" not in saved or is_same_env(env, saved["id"])
-    return env, dict(saved.get("env_kwargs") or {}) if is_own else {}
+    return env, at_defaults(saved.get("env_kwargs") or {}) if is_own else {}
 
 
 def play(
@@ -154,8 +155,8 @@ def play(
     video: str | os.PathLike[str] | None = None,
     max_episode_steps: int = MAX_EPISODE_STEPS,
     **env_options: Any,
-) -> list[float]:
-    """Play a saved policy, and give each episode's return.
+) -> list[tuple[float, Info]]:
+    """Play a saved policy, and give each episode's return and the numbers in its last `info`.
 
     Episode `i` has the seed `seed + i`. `video` is the path of an mp4 to write. `env_options` are
     those of `make_env` that shape the env, such as `frame_skip`.
@@ -176,15 +177,15 @@ def play(
         else:
             pool = VectorPool(source, copy, 1)
         stack.enter_context(GlobalDraws(source.name, is_on=not source.copies.is_stock).watch())
-        return [_return_of(policy, pool, seed + i, max_episode_steps) for i in range(episodes)]
+        return [_result_of(policy, pool, seed + i, max_episode_steps) for i in range(episodes)]
 
 
-def _return_of(policy: SavedPolicy, pool: Pool, seed: int, max_steps: int) -> float:
+def _result_of(policy: SavedPolicy, pool: Pool, seed: int, max_steps: int) -> tuple[float, Info]:
     agent = PolicyAgent(policy.module)
     played = play_episodes(agent, pool, episode_seeds(seed), max_steps=max_steps)
     if played.unfinished[0]:
         warn_of_cut_episode(max_steps)
-    return float(played.returns[0])
+    return float(played.returns[0]), played.info[0]
 
 
 def check_fit(policy: PlainPolicy, source: EnvSource) -> None:

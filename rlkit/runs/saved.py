@@ -16,7 +16,8 @@ class SavedPolicy(Player):
         observation_space: That of the env it was trained in.
         action_space: Likewise.
         member: The id of the member that it was.
-        score: That member's score; None if it had none yet.
+        score: That member's score, or the best policy's in its evaluation; None if it had none
+            yet. With `minimize` it is the number's negative, so a higher one is always better.
         frames: What the run had spent by then.
     """
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlkit.collectors.play import warn_of_cut_episode
+from rlkit.envs.info import Info
 from rlkit.errors import RlkitError, UsageError
 from rlkit.multiagent.game import MOST_SCRIPTED_MOVES, Game
 from rlkit.multiagent.matches import line_up, play
@@ -35,6 +36,8 @@ class Played(NamedTuple):
     """The sum over its trained agents; in a competitive game, over its seat."""
     outcome: int | None
     """In a competitive game, 1 for a win, 0 for a draw and -1 for a loss, by return per agent."""
+    info: Info
+    """The mean over the agents that it played."""
 
 
 def play_team(
@@ -66,12 +69,12 @@ def play_team(
             paid = play(game, scripted, own_seed, most_moves=most_moves, through=through)
             if not game.over and most_moves == MOST_SCRIPTED_MOVES:
                 warn_of_cut_episode(most_moves)
-            own = {agent: paid[agent] for agent in seat}
+            own, info = {agent: paid[agent] for agent in seat}, game.info(seat)
             if team.seats:
                 lead = fmean(own.values()) - fmean(paid[a] for a in players if a not in seat)
-                results.append(Played(own, sum(own.values()), int(np.sign(lead))))
+                results.append(Played(own, sum(own.values()), int(np.sign(lead)), info))
             else:
-                results.append(Played(own, sum(own[agent] for agent in trained), None))
+                results.append(Played(own, sum(own[agent] for agent in trained), None, info))
     return results
 
 

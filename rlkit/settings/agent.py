@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import gymnasium as gym
 
+from rlkit.envs.measure import Measure
 from rlkit.envs.pixels import IMAGE_SIZES
 from rlkit.envs.wrappers import Wrapper
 from rlkit.errors import UsageError
@@ -15,6 +16,7 @@ from rlkit.population.ranges import COUNT, NON_NEGATIVE, NUMBER, POSITIVE, WHOLE
 from rlkit.settings.base import RecipeConfig
 from rlkit.settings.fields import Section, shared
 from rlkit.settings.networks import NetworkSettings, describe_network
+from rlkit.settings.parsing import split_names
 from rlkit.settings.teams import stored_policy_settings, stored_scripts
 from rlkit.trainers.stopping import EPISODES
 
@@ -83,6 +85,13 @@ class AgentSettings(NetworkSettings):
     drop_fields: str = ENV.shared("", "Fields of the observation to leave out, joined by commas")
     images: str = ENV.shared("auto", "Which grids in the observation get a CNN", tuple(IMAGES))
     action_masks: bool = ENV.shared(True, "Keep to the legal actions, if the env gives them")
+    info_totals: str = ENV.shared(
+        "", "Keys of info to add up over each episode, as sum:cost,mean:speed"
+    )
+    maximize: str = ENV.shared(
+        "", "A key of info, or sum:KEY or mean:KEY, that replaces the return in selection and stops"
+    )
+    minimize: str = ENV.shared("", "The same, for a number that should be low")
 
     frames_per_batch: int = shared(256, "A member's steps between rounds of updates", COUNT)
 
@@ -100,6 +109,9 @@ class AgentSettings(NetworkSettings):
     eval_env: str = EVALUATION.shared("", "The env of logged evaluations, if it is another")
     eval_env_kwargs: dict[str, Any] = EVALUATION.shared({}, "That env's arguments")
     eval_parallel: bool = EVALUATION.shared(False, "Evaluate in a thread, while training goes on")
+    keep_best: bool = EVALUATION.shared(
+        True, "Store the policy that did best in a logged evaluation", formerly=False
+    )
     video_every: int = EVALUATION.shared(
         0, "Frames between videos of the best member; 0 for none", WHOLE
     )
@@ -195,6 +207,7 @@ class AgentSettings(NetworkSettings):
             if self._is_set(name) and not self._is_set(needed):
                 flag, other = (f"--{each.replace('_', '-')}" for each in (name, needed))
                 raise UsageError(f"{flag} does nothing without {other}. Set both, or neither.")
+        Measure.of(self.maximize, self.minimize).with_totals(split_names(self.info_totals))
         describe_network(self)
         object.__setattr__(self, "scripts", stored_scripts(self.scripts))
         tables = stored_policy_settings(type(self), self.policy_settings)

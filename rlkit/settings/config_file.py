@@ -16,6 +16,7 @@ from rlkit.runs.files import check_version
 from rlkit.runs.inputs import blaming
 from rlkit.runs.manifest import MANIFEST, read_manifest
 from rlkit.settings.base import RecipeConfig
+from rlkit.settings.env_ranges import ranges_as_tables
 from rlkit.settings.parsing import POINT_OR_THOUSANDS, match_keys, match_name
 from rlkit.settings.range_syntax import range_to_table
 from rlkit.settings.registry import all_recipes, find_recipe, find_stored_recipe, recipe_names
@@ -44,7 +45,7 @@ def config_to_data(config: RecipeConfig) -> dict[str, Any]:
         if value is None or (setting.kind is object and not isinstance(value, str)):
             continue
         if name in not_stored.ARGUMENTS:
-            value = not_stored.marked(value)
+            value = not_stored.marked(ranges_as_tables(value, marked=True))
         elif setting.is_wrappers:
             value = wrapper_names(value)
         data[name] = as_plain_data(
@@ -58,7 +59,8 @@ def config_to_toml(config: RecipeConfig, first: Collection[str] = ()) -> str:
     data: dict[str, Any] = {"recipe": config.name, "version": VERSION}
     for name, value in sorted(config_to_data(config).items(), key=lambda e: e[0] not in first):
         if name in not_stored.ARGUMENTS:
-            value = not_stored.marked(value, has_null=False)
+            tables = ranges_as_tables(getattr(config, name), marked=False)
+            value = as_plain_data(not_stored.marked(tables, has_null=False))
         try:
             if isinstance(getattr(config, name), Range | dict):
                 data[name] = tomlkit.inline_table()

@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from rlkit.envs.measure import Measure
 from rlkit.envs.wrappers import Wrapper
+from rlkit.errors import UsageError
 from rlkit.offline.locations import locate
 from rlkit.population import Choice, Integer, LogUniform, Tunable
 from rlkit.population.ranges import COUNT, WHOLE
@@ -49,7 +51,11 @@ class OfflineSettings(NetworkSettings, DataSettings):
     fitness_function: str | Callable[..., Any] | None = ENV.shared(
         None, "module:function that rates a policy", object
     )
+    info_totals: str = as_in(ReplaySettings, "info_totals", "")
+    maximize: str = as_in(ReplaySettings, "maximize", "")
+    minimize: str = as_in(ReplaySettings, "minimize", "")
     evaluations: int = ENV.shared(10, "Without a population: ratings logged during the run", WHOLE)
+    keep_best: bool = ENV.shared(True, "Store the policy that did best in those", formerly=False)
     eval_episodes: int = ENV.shared(10, "Episodes in the closing evaluation", COUNT)
     drop_fields: str = as_in(ReplaySettings, "drop_fields", "")
     images: str = as_in(ReplaySettings, "images", "auto")
@@ -71,4 +77,6 @@ class OfflineSettings(NetworkSettings, DataSettings):
             # The function picks the winner too.
             object.__setattr__(self, "playoff_share", 0.0)
         super().__post_init__()
+        if Measure.of(self.maximize, self.minimize).key and self.fitness_function is not None:
+            raise UsageError("Rate policies by fitness_function or by a key of info, not by both.")
         describe_network(self)

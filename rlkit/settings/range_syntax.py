@@ -43,7 +43,7 @@ def looks_like_range(value: Any) -> bool:
 def parse_range(name: str, setting: Setting, value: Any, usual: Any) -> Range[Any]:
     """The range that `value` spells. `usual`, the recipe's own, lends its default and scale."""
     if isinstance(value, str):
-        value = _table_from_text(value)
+        value = table_from_text(value)
     elif not isinstance(value, Mapping):
         value = _table_from_list(list(value))
     table = {key: value[typed] for key, typed in match_keys(value, KEYS, SYNONYMS).items()}
@@ -123,7 +123,7 @@ def _table_from_list(items: list[Any]) -> dict[str, Any]:
     return {"choice": items}
 
 
-def _table_from_text(text: str) -> dict[str, Any]:
+def table_from_text(text: str) -> dict[str, Any]:
     call = CALL.fullmatch(text.strip())
     body = (call["inside"] or call["after"] or "") if call else text
     table: dict[str, Any] = {}

@@ -13,6 +13,7 @@ from rlkit.population import Range
 from rlkit.runs.inputs import blaming
 from rlkit.runs.not_stored import ARGUMENTS
 from rlkit.settings.base import RecipeConfig
+from rlkit.settings.env_ranges import marks_as_ranges
 from rlkit.settings.fields import Setting, defaults_of
 from rlkit.settings.parsing import parse_single
 from rlkit.settings.range_syntax import looks_like_range, parse_range
@@ -35,6 +36,8 @@ def parse_setting(recipe: type[RecipeConfig], name: str, value: Any) -> Any:
         value = as_plain_data(value)
         if name not in ARGUMENTS:  # An env's arguments may be anything.
             _refuse_dates(name, value)
+        elif name == "env_kwargs":
+            value = marks_as_ranges(value)
     elif setting.kind is object:
         if not (isinstance(value, str) and value.strip()) and not callable(value):
             raise UsageError(f"{name} must be a name, but it is {value!r}.")

@@ -56,7 +56,7 @@ class SlateStepper(Stepper):
         super().__init__(_SlateActing(policy, envs, columns))
 
     def open_pool(self, source: Any, size: int) -> Pool:
-        if source.name.endswith(ENV_ID):
+        if source.name.endswith(ENV_ID) and not self.policy.env.variation.tuned:
             with closing(source.unvectorized().make()) as env:
                 if type(env) is InterestEvolution:
                     return UserPool(source, env.model, size)

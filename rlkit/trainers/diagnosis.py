@@ -10,8 +10,10 @@ from torch import Tensor
 from rlkit.collectors import Feed
 from rlkit.collectors.episodes import EpisodeLog
 from rlkit.envs import PopulationEnv
+from rlkit.envs.measure import measure_of
 from rlkit.envs.normalizer import RunningMoments
 from rlkit.envs.sources import EnvSource
+from rlkit.envs.variation import variation_of
 from rlkit.trainers.hook_host import HookHost, Host
 
 log = logging.getLogger(__name__)
@@ -146,10 +148,12 @@ def notice_endless_episodes(trainer: Host) -> bool:
 def warn_of_endless_episodes(trainer: Host) -> None:
     collector = trainer.collector
     steps = collector.member_frames // collector.env.envs_per_member
+    meanwhile = "reward per step stands for the return in logs and ratings"
+    if key := measure_of(collector).key:
+        meanwhile = f"there is no {key} to go by"
     log.warning(
-        f"No episode of {collector.env.name} has ended in {steps:,} steps. Until one does, reward "
-        "per step stands for the return in logs and ratings. If its episodes should end, give the "
-        "env a time limit."
+        f"No episode of {collector.env.name} has ended in {steps:,} steps. Until one does, "
+        f"{meanwhile}. If its episodes should end, give the env a time limit."
     )
 
 
@@ -157,13 +161,19 @@ def warn_of_no_gain(trainer: HookHost) -> None:
     """Compare the best member's last training episodes with the first ones of its line."""
     if (episodes := _played_episodes(trainer)) is None:
         return
+    variation = variation_of(trainer.collector)
+    if variation.attributes or (variation.tuned and not episodes.measure.key):
+        return  # The first episodes and the last may be of different tasks.
     first, last = episodes.first_and_last(trainer.population.best().index)
     if len(first) < FEWEST_EPISODES:
         return
     error = math.sqrt((variance(first) + variance(last)) / len(first))
     if fmean(last) - fmean(first) <= CLEAR_GAIN * error:
+        measure = episodes.measure
+        began, ends = (measure.value(fmean(scores)) for scores in (first, last))
+        verb = f"had {measure.key} at" if measure.key else "returned"
         log.warning(
             f"The run ends no better than it began, within noise: the first {len(first)} training "
-            f"episodes returned {fmean(first):.4g} on average, and the last {fmean(last):.4g}. "
+            f"episodes {verb} {began:.4g} on average, and the last {ends:.4g}. "
             "Check the reward and what the agent observes, or give it more frames."
         )

@@ -11,6 +11,7 @@ from tensordict import TensorDictBase
 
 from rlkit.errors import RunError, UsageError
 from rlkit.population.ranges import COUNT
+from rlkit.trainers.info_metrics import InfoKeys, metric_name, recent_info
 from rlkit.trainers.log_files import LogFiles
 from rlkit.trainers.ordering import move_last
 from rlkit.trainers.trainer import Trainer
@@ -30,6 +31,8 @@ class Log:
 
     A metric with a value per member becomes `NAME/member_ID` (for up to 32 members) and, if there
     are several, `NAME/mean` and `NAME/max`. The step is `collected_frames`.
+
+    A number in the env's `info` is `info/KEY`: its mean at the ends of the latest 20 episodes.
 
     A tuned value that is searched, or has been changed, is the metric `tuned/NAME`, and a field of
     a spec `tuned/NAME/FIELD`. An option of a `Choice` that is no number is logged by its position.
@@ -79,7 +82,7 @@ class Log:
         period = self._every_frames or max(trainer.total_frames // POINTS, 1)
         trainer.register_op("setup", self._prepare)
         trainer.register_op("pre_steps_log", self._returns, every_frames=period)
-        self._tuned = TunedMetrics(trainer.population)
+        self._tuned, self._info = TunedMetrics(trainer.population), InfoKeys(trainer.collector)
         trainer.register_op("post_optim_complete_log", self._losses, every_frames=period)
         self._writers = [trainer.register_op(at, self._write) for at in ("post_batch", "finish")]
         trainer.register_op("shutdown", self._release)
@@ -110,7 +113,9 @@ class Log:
         self._saved_sizes = dict(state["sizes"])
 
     def _returns(self, batch: TensorDictBase) -> dict[str, Any]:
-        return {"return": self._trainer.collector.episodes.recent_means(), **self._tuned()}
+        table = self._info.chosen(recent_info(self._trainer.collector))
+        info = {metric_name("info", key): means for key, means in table.items()}
+        return {"return": self._trainer.collector.episodes.recent_means(), **info, **self._tuned()}
 
     def _losses(self, optim_steps: int, average_losses: TensorDictBase) -> TensorDictBase:
         return average_losses

@@ -16,6 +16,7 @@ from rlkit.trainers.diagnosis import (
     warn_of_no_gain,
 )
 from rlkit.trainers.hook_host import HookHost, Host, log_result, run_log_stage, run_stage
+from rlkit.trainers.info_check import InfoCheck
 from rlkit.trainers.losses import average_losses
 from rlkit.trainers.update import Update
 
@@ -85,8 +86,10 @@ class Loop:
                     return
                 if trainer.ending is not None and trainer.ending.budget < trainer.total_frames:
                     trainer.ending = None
+                (info_check := InfoCheck(trainer)).before_training()
                 while trainer.frames_left and trainer.stop_reason is None and not trainer.ending:
                     self.train_on_batch()
+                    info_check.after_batch()
                 if trainer.stop_reason is None:
                     self._finish()
             finally:

@@ -6,12 +6,16 @@ from typing import Any
 
 from tqdm import tqdm
 
+from rlkit.envs.measure import measure_of
 from rlkit.errors import figure
 from rlkit.trainers.trainer import Trainer
 
 
 class ProgressBar:
-    """Shows the frames spent and the best recent training return that any member has had."""
+    """Shows the frames spent and the best recent training return that any member has had.
+
+    If the run goes by a number in `info`, that takes the return's place.
+    """
 
     def __init__(self) -> None:
         self._best: float | None = None
@@ -34,10 +38,13 @@ class ProgressBar:
         )
 
     def _advance(self) -> None:
-        for value in self._trainer.collector.episodes.recent_means().tolist():
+        measure, episodes = measure_of(self._trainer.collector), self._trainer.collector.episodes
+        scores = episodes.recent_scores() if measure.key else episodes.recent_means()
+        for value in scores.tolist():
             if not math.isnan(value) and (self._best is None or value > self._best):
                 self._best = value
-                self._bar.set_postfix_str(f"best return {figure(value)}", refresh=False)
+                shown = figure(measure.value(value))
+                self._bar.set_postfix_str(f"best {measure.name} {shown}", refresh=False)
         self._catch_up()
 
     def _catch_up(self) -> None:

@@ -7,6 +7,7 @@ from tensordict import TensorDictBase
 
 from rlkit.data import ReplayBuffer, RolloutBuffer
 from rlkit.data.replay import use_discount
+from rlkit.envs.variation import refuse_sharing
 from rlkit.errors import UsageError
 from rlkit.population import Tunable, Tuned
 from rlkit.population.ranges import COUNT, POSITIVE
@@ -46,6 +47,7 @@ class Replay:
         buffer = self.buffer
         if buffer.sequence_length is None and _has_memory(trainer):
             raise UsageError("A policy with memory needs ReplayBuffer(..., sequence_length=...).")
+        self._check_sharing()
         buffer.attach(population)
         gamma = getattr(trainer.loss_module, "gamma", None)
         use_discount(buffer, gamma if isinstance(gamma, Tuned) else None)
@@ -60,8 +62,14 @@ class Replay:
         if buffer.prioritized:
             trainer.register_op("post_loss", buffer.update_priorities)
 
+    def _check_sharing(self) -> None:
+        if self.buffer.shared:
+            advice = "Use ReplayBuffer(..., shared=False), or a recipe's shared_replay = false."
+            refuse_sharing(self._trainer.collector, "a replay buffer", advice)
+
     def _plan(self, batch: TensorDictBase) -> None:
         trainer = self._trainer
+        self._check_sharing()  # A hook may have set one member's arguments since.
         self.buffer.progress = trainer.progress
         if self.updates_per_frame is not None:
             end, added = trainer.collected_frames, batch.numel()

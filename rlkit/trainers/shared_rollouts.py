@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rlkit.collectors.acting import fitted
 from rlkit.data.batches import MASK, WEIGHT, Fields, check_members, from_fields, to_fields
+from rlkit.envs.variation import refuse_sharing
 from rlkit.errors import UsageError
 from rlkit.modules import Actor, View
 from rlkit.modules.view import STATE
@@ -68,6 +69,7 @@ class SharedRollouts(RowHolder):
         if members == 1:
             self._shares = torch.ones(1)
             return batch
+        refuse_sharing(self.actor, "rollouts", "Leave out SharedRollouts.")
         fields = _without_diverged(to_fields(batch))
         pooled = {path: _repeated(value) for path, value in fields.items()}
         shape = pooled[LOG_PROB,].shape

@@ -10,6 +10,7 @@ from torch import nn
 from rlkit.collectors.play import PolicyAgent, episode_seeds, play_episodes
 from rlkit.envs.checks import Step
 from rlkit.envs.env import open_pool
+from rlkit.envs.info import InfoTable, fill_in
 from rlkit.envs.sources import EnvSource
 from rlkit.errors import UsageError
 from rlkit.modules.plain import PlainPolicy
@@ -40,12 +41,13 @@ class SnapshotEvaluator:
         self._policies, self._cancelled = policies, cancelled
         self._pool = open_pool(source, slots)
         self.lengths = np.zeros((0, 0), np.int64)
+        self.info: InfoTable = {}
 
     def __call__(
         self, episodes: int, *, seed: int = 0, members: Sequence[int] | None = None
     ) -> np.ndarray:
         pool, returns = self._pool, np.full((len(self._policies), episodes), np.nan)
-        self.lengths = np.zeros(returns.shape, np.int64)
+        self.lengths, self.info = np.zeros(returns.shape, np.int64), {}
         for row, policy in enumerate(self._policies):
             if policy is None or (members is not None and row not in members):
                 continue
@@ -58,6 +60,8 @@ class SnapshotEvaluator:
                 )
                 returns[row, wave[wanted]] = played.returns[wanted]
                 self.lengths[row, wave[wanted]] = played.lengths[wanted]
+                for episode, own in zip(wave[wanted], played.info, strict=False):
+                    fill_in(self.info, returns.shape, (row, episode), own)
         return returns
 
     def _stop_if_cancelled(self, step: Step, live: np.ndarray) -> None:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from rlkit.collectors.episodes import KEPT
+from rlkit.envs.measure import Measure, measure_of
 from rlkit.errors import UsageError, figure
 from rlkit.population.ranges import COUNT, NON_NEGATIVE, NUMBER, POSITIVE, Limits
 from rlkit.trainers.ordering import move_last
@@ -89,18 +90,34 @@ class StopAfter(_Stop):
 
 
 class _ReturnStop(_Stop):
-    """Looks at the best member or, if `pooled`, at the mean of all that have not diverged."""
+    """Looks at the best member or, if `pooled`, at the mean of all that have not diverged.
+
+    Its means and targets are in the terms of the run's measure, where a lower one may be better.
+    """
 
     def __init__(self, episodes: int, pooled: bool) -> None:
         EPISODES.check("The episodes that a stop rests on", episodes)
         self.episodes, self.pooled = episodes, pooled
 
+    @property
+    def _measure(self) -> Measure:
+        return measure_of(self._trainer.collector)
+
+    def _meets(self, mean: float | None, target: float) -> bool:
+        return mean is not None and self._measure.sign * (mean - target) >= 0
+
     def _training_return(self) -> float | None:
-        return training_return(self._trainer, self.episodes, self.pooled)
+        score = training_return(self._trainer, self.episodes, self.pooled)
+        return None if score is None else self._measure.value(score)
 
     def _evaluate(self, episodes: int) -> tuple[float, int]:
         seed = int(self._trainer.population.rng(self.name).integers(2**31))
-        return evaluation_return(self._trainer, episodes, self.pooled, seed)
+        score, steps = evaluation_return(self._trainer, episodes, self.pooled, seed)
+        return self._measure.value(score), steps
+
+    def _named(self, mean: float) -> str:
+        key = self._measure.key
+        return f"{key} at {figure(mean)}" if key else f"a return of {figure(mean)}"
 
 
 class StopOnReturn(_ReturnStop):
@@ -111,7 +128,8 @@ class StopOnReturn(_ReturnStop):
     that misses the target leaves training unchanged.
 
     Args:
-        target: The mean return to reach.
+        target: The mean return to reach. If the env was made with `maximize` or `minimize`, it is
+            that number's mean, here and in the other stops.
         episodes: The fresh episodes that the mean is over.
         every_frames: The most frames between evaluations; by default a twentieth of the budget.
         pooled: Use the mean of all members, as suits independent agents.
@@ -153,14 +171,16 @@ class StopOnReturn(_ReturnStop):
             return
         # A few episodes rule out most policies cheaply. They do not count in the final mean.
         self.last_mean, steps = self._evaluate(min(SCREENING_EPISODES, self.episodes))
-        if self.last_mean >= self.target:
+        if self._meets(self.last_mean, self.target):
             steps += self._confirm()
         self.tried_at, self.rest = trainer.collected_frames, REST_PER_FRAME * steps
         if self.reached_at is not None:
             if not self.pooled:
                 is_winner = np.arange(population.size) == population.best().index
-                population.scores = np.where(is_winner, self.last_mean, math.nan)
-            reason = f"a return of {figure(self.last_mean)} over {self.episodes} episodes"
+                population.scores = np.where(
+                    is_winner, self._measure.sign * self.last_mean, math.nan
+                )
+            reason = f"{self._named(self.last_mean)} over {self.episodes} episodes"
             trainer.request_finish(reason, rated=not self.pooled)
 
     def _is_due(self) -> bool:
@@ -168,11 +188,11 @@ class StopOnReturn(_ReturnStop):
         if waited >= (self.every_frames or self._trainer.total_frames / EVALUATIONS_IN_A_RUN):
             return True
         recent = self._training_return() if waited >= self.rest else None
-        return recent is not None and recent >= self.target
+        return self._meets(recent, self.target)
 
     def _confirm(self) -> int:
         self.last_mean, steps = self._evaluate(self.episodes)
-        if self.last_mean >= self.target:
+        if self._meets(self.last_mean, self.target):
             self.reached_at = self._trainer.collected_frames
         return steps
 
@@ -210,12 +230,10 @@ class StopOnPlateau(_ReturnStop):
         trainer, recent = self._trainer, self._training_return()
         if recent is None or not trainer.optim_steps:
             return
-        if self.record is None or recent > self.record + self.margin:
+        if self.record is None or self._measure.sign * (recent - self.record) > self.margin:
             self.record, self.set_at = recent, trainer.collected_frames
         elif trainer.collected_frames - self.set_at >= self.frames:
-            reason = (
-                f"a plateau: no gain on a return of {figure(self.record)} in {self.frames:,} frames"
-            )
+            reason = f"a plateau: no gain on {self._named(self.record)} in {self.frames:,} frames"
             trainer.request_finish(reason)
             self.record = None
 
@@ -241,12 +259,11 @@ class StopIfBelow(_ReturnStop):
     def _check(self) -> None:
         if self.settled:
             return
-        recent = self._training_return()
-        if recent is not None and recent >= self.target:
+        if self._meets(self._training_return(), self.target):
             self.settled = True
         elif self._trainer.collected_frames >= self.frame:
             self.settled = True
-            if not (mean := self._evaluate(self.episodes)[0]) >= self.target:
+            if not self._meets(mean := self._evaluate(self.episodes)[0], self.target):
                 self._trainer.request_finish(
                     f"a missed threshold: {figure(mean)}, not {self.target:g}, "
                     f"by frame {self.frame:,}"

@@ -89,7 +89,7 @@ def test_a_failing_env_exits_1_with_a_traceback_only_if_asked(write_env):
 
 
 def test_an_unforeseen_error_gets_a_message_too(monkeypatch):
-    monkeypatch.setattr("rlkit.cli.export.load_policy", lambda directory: {}["key"])
+    monkeypatch.setattr("rlkit.cli.export.load_policy", lambda *arguments: {}["key"])
     message = "rlkit: error: KeyError: 'key' (Add --traceback to see where.)\n"
     assert rlkit("export run") == (1, "", message)
 

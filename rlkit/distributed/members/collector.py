@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from rlkit.collectors import Collector
+from rlkit.collectors.scores import info_of
 from rlkit.distributed.members.driver_copy import DriverCopy
+from rlkit.envs.info import InfoTable, fill_in
 from rlkit.errors import UsageError
 from rlkit.population.ranges import COUNT
 
@@ -52,6 +54,7 @@ class ShardedEvaluator:
             "options": options,
         }
         self.frames, self.lengths = 0, np.zeros((0, 0), np.int64)
+        self.info: InfoTable = {}
 
     def __call__(
         self,
@@ -67,6 +70,7 @@ class ShardedEvaluator:
             population.fetch(members)
             returns = self._here(episodes, seed=seed, members=members, max_frames=max_frames)
             self.frames, self.lengths = self._here.frames, self._here.lengths
+            self.info = info_of(self._here)
             return returns
         driver_copy.flush()
         row_of = {population.ids[row]: row for row in range(population.size)}
@@ -76,12 +80,13 @@ class ShardedEvaluator:
             most = max_frames if max_frames == math.inf else max_frames * len(ids) // len(wanted)
             requests[shard] = ("evaluate", self._key, self._setup, ids, episodes, seed, most)
         returns = np.full((population.size, episodes), np.nan)
-        self.frames, self.lengths = 0, np.zeros(returns.shape, np.int64)
-        for shard, (totals, lengths, frames) in driver_copy.workers.ask(
+        self.frames, self.lengths, self.info = 0, np.zeros(returns.shape, np.int64), {}
+        for shard, (totals, lengths, info, frames) in driver_copy.workers.ask(
             "evaluation", requests
         ).items():
             rows = [row_of[member] for member in own[shard]]
             returns[rows], self.lengths[rows] = totals, lengths
+            fill_in(self.info, returns.shape, rows, info)
             self.frames += frames
         return returns
 

@@ -118,7 +118,8 @@ class ShardedLoop(Loop):
             for handle in stage_of_losses.handles
         )
         clock = self._collector.member_frames, trainer.total_frames, trainer.reserved_frames
-        return Round(batches, size, *clock, trainer.frames_left, wants_losses)
+        attributes = self._collector.env.attributes
+        return Round(batches, size, *clock, trainer.frames_left, wants_losses, attributes)
 
     def _frames_until_due(self, *stages: str) -> float:
         trainer = self.trainer
@@ -143,6 +144,7 @@ class ShardedLoop(Loop):
         if isinstance(optimizer := self.update.optimizer, RemoteOptimizer):
             optimizer.latest = reports[0].lr_scale
         for report in reports:
+            self._collector.env.variation.attributes |= report.attributes
             if report.stop_reason is not None:
                 trainer.request_stop(report.stop_reason)
             if report.ending is not None:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from rlkit.collectors.episodes import Episode
+from rlkit.collectors.scores import info_of
 from rlkit.distributed.members.states import (
     State,
     Wiring,
@@ -14,6 +16,7 @@ from rlkit.distributed.members.states import (
     without_episodes,
     without_transitions,
 )
+from rlkit.envs.info import InfoTable
 from rlkit.errors import UsageError
 from rlkit.population import Population, Row, Tuned
 from rlkit.population.population import stream_states
@@ -48,6 +51,8 @@ class Round(NamedTuple):
     reserved_frames: int
     frames_left: int
     wants_losses: bool
+    attributes: dict[str, Any]
+    """What hooks have set on the env."""
 
 
 class MemberReport(NamedTuple):
@@ -55,7 +60,7 @@ class MemberReport(NamedTuple):
 
     score: float
     is_finite: bool
-    episodes: list[tuple[Any, ...]]
+    episodes: list[Episode]
     values: dict[str, Row]
 
 
@@ -74,6 +79,8 @@ class Report(NamedTuple):
     stop_reason: str | None
     ending: Ending | None
     eager_reasons: list[str | None]
+    attributes: dict[str, Any]
+    """Those that the worker's own hooks have changed."""
 
 
 class Shard:
@@ -161,6 +168,7 @@ class Shard:
         is_known = self._is_known and trainer.collector.member_frames == round_.member_frames
         self._close_evaluator()
         self._set_clock(round_)
+        attributes = trainer.collector.env.variation.attributes = dict(round_.attributes)
         tuned = {k: v for k, v in population.components.items() if isinstance(v, Tuned)}
         values = {name: each.values for name, each in tuned.items()}
         before = trainer.collected_frames, trainer.optim_steps, trainer.gradient_steps
@@ -171,7 +179,7 @@ class Shard:
             member: MemberReport(
                 float(population.scores[row]),
                 bool(finite[row]),
-                [tuple(e) for e in trainer.collector.episodes.records(row) if e.ended_at > since],
+                [e for e in trainer.collector.episodes.records(row) if e.ended_at > since],
                 {k: v.read_row(row) for k, v in tuned.items() if v[row] != values[k][row]},
             )
             for row, member in enumerate(population.ids)
@@ -189,6 +197,9 @@ class Shard:
             stop_reason=trainer.stop_reason,
             ending=trainer.ending,
             eager_reasons=trainer.loop.eager_reasons(),
+            attributes={
+                k: v for k, v in attributes.items() if (k, v) not in round_.attributes.items()
+            },
         )
 
     def _set_clock(self, round_: Round) -> None:
@@ -238,8 +249,8 @@ class Shard:
 
     def evaluate(
         self, key: int, setup: State, ids: Sequence[int], episodes: int, seed: int, most: float
-    ) -> tuple[np.ndarray, np.ndarray, int]:
-        """Play episodes, and return their returns, their lengths and the frames that they took.
+    ) -> tuple[np.ndarray, np.ndarray, InfoTable, int]:
+        """Play episodes, and return their returns, lengths and info, and the frames that they took.
 
         Calls with the same `key` reuse their envs.
         """
@@ -255,7 +266,8 @@ class Shard:
             self._evaluator = key, collector.evaluator(env, **setup["options"])
         evaluator, rows = self._evaluator[1], [self._population.ids.index(m) for m in ids]
         returns = evaluator(episodes, seed=seed, members=rows, max_frames=most)
-        return returns[rows], evaluator.lengths[rows], evaluator.frames
+        info = {name: values[rows] for name, values in info_of(evaluator).items()}
+        return returns[rows], evaluator.lengths[rows], info, evaluator.frames
 
     def _close_evaluator(self) -> None:
         if self._evaluator is not None:

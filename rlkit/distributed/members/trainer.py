@@ -162,7 +162,9 @@ class ShardedTrainer(Trainer):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
-        self._built.collector.member_frames = state["modules"]["collector"]["member_frames"]
+        collector, saved = self._built.collector, state["modules"]["collector"]
+        collector.member_frames = saved["member_frames"]
+        collector.env.variation.attributes = dict(saved.get("attributes", {}))
         self._driver_copy.adopt(dict(state))
         self.loop.copied_at = None
 

@@ -113,8 +113,9 @@ class Pipeline:
         state = replica.read_structure(), replica.read_weights(), replica.read_slots()
         team: Any = replica.policy
         trained = team.trained if hasattr(team, "team_env") else None
+        is_ahead, attributes = bool(self._queue), self._collector.env.attributes
         return Request(
-            ids, forget, *state, tape.drawn, length, at_random, trained, bool(self._queue)
+            ids, forget, *state, tape.drawn, length, at_random, trained, is_ahead, attributes
         )
 
     def _take(self, most_steps: int) -> Rollout:

@@ -37,7 +37,15 @@ def joined(replies: Sequence[Reply], requested_for: list[int], ids: list[int]) -
             )
         return whole if rows is None else whole[rows]
 
-    return Reply(*map(join, zip(*replies, strict=True)))
+    row_of = {old: new for new, old in enumerate(rows_of(ids, requested_for))}
+    info, first_env = {}, 0
+    for reply in replies:
+        for (member, env, time), own in reply.info.items():
+            if member in row_of:
+                info[row_of[member], first_env + env, time] = own
+        first_env += reply.reward.shape[1]
+    arrays = zip(*(reply[:-1] for reply in replies), strict=True)
+    return Reply._make([*map(join, arrays), info])
 
 
 def as_rollout(reply: Reply, pending: Pending, policy: Any, most_steps: int) -> Rollout:
@@ -61,4 +69,4 @@ def as_rollout(reply: Reply, pending: Pending, policy: Any, most_steps: int) -> 
             own = {path[len(key) :]: v for path, v in fields.items() if path[: len(key)] == key}
             batch.set(key, from_fields(own, (*shape, len(side.agents))))
     stale = np.isin(population.ids, list(pending.replaced)) if pending.replaced else None
-    return Rollout(batch, counted[0], counted[1], counted[2], stale)
+    return Rollout(batch, counted[0], counted[1], counted[2], stale, reply.info)

@@ -11,6 +11,7 @@ from rlkit.collectors.acting import NoiseTape
 from rlkit.collectors.env_slots import EnvSlots
 from rlkit.data.batches import Fields, from_fields, to_fields
 from rlkit.distributed.rollouts.replica import Replica, Structure, Tensors, Weights, rows_of
+from rlkit.envs.info import Info
 from rlkit.envs.pool import SEED_LIMIT
 
 
@@ -31,6 +32,8 @@ class Request(NamedTuple):
     """In a game, the policies that explore."""
     is_ahead: bool
     """Whether earlier rollouts were still out, so that the worker's own `slots` are newer."""
+    attributes: dict[str, Any]
+    """What hooks have set on the env."""
 
 
 class Reply(NamedTuple):
@@ -42,6 +45,7 @@ class Reply(NamedTuple):
     valid: np.ndarray
     upcoming: np.ndarray
     slots: Tensors
+    info: dict[tuple[int, int, int], Info]
 
 
 class RolloutWorker:
@@ -68,6 +72,7 @@ class RolloutWorker:
         self._spare_seeds, self._is_new = np.random.default_rng(seeds.ravel()), True
         restored = self._slots.restore(saved) if saved else np.zeros(seeds.size, bool)
         if self._slots.is_init is None:
+            self._slots.adjust()
             self._slots.reset(seeds)
         return self._upcoming(), restored.reshape(seeds.shape)
 
@@ -84,6 +89,8 @@ class RolloutWorker:
         team: Any = replica.policy
         if request.trained is not None:
             team.trained = request.trained
+        replica.env.variation.attributes = request.attributes
+        slots.adjust()
         if slots.is_init is None:  # A vector env cannot be narrowed, and has been made anew.
             slots.reset(self._spare_seeds.integers(SEED_LIMIT, size=slots.pool.size))
         rollout = slots.run(NoiseTape(drawn=request.noise), request.length, request.at_random)
@@ -91,7 +98,7 @@ class RolloutWorker:
         for name in (request.trained or ()) if self._lags else ():
             fields |= _annotations(team.policies[name], rollout.batch.get(name), name)
         counted = rollout.reward, rollout.done, rollout.valid
-        return Reply(fields, *counted, self._upcoming(), replica.read_slots())
+        return Reply(fields, *counted, self._upcoming(), replica.read_slots(), rollout.info)
 
     def state(self, ids: list[int], forget: list[int]) -> dict[str, Any]:
         self._follow(ids, forget)

@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from rlkit.population.ranges import is_number
+from rlkit.runs.history import Point
 from rlkit.runs.report.data import Record
 from rlkit.runs.report.markup import Html, Key, compact, flatten, join, label, show, tag
 from rlkit.runs.report.plot import Plot, Scale, legend, level_scale, padded_scale
@@ -20,13 +21,23 @@ MOST_LEVELS = 7
 Curve = list[tuple[float, float]]
 
 
-def curves_chart(record: Record, best_label: str) -> Html:
-    returns = sorted(r for p in record.points for r in p["returns"].values() if r is not None)
+def _means(point: Point, key: str) -> dict[str, float | None]:
+    """By member, of a key of `info`; or with "", of the return."""
+    return point.get("info", {}).get(key, {}) if key else point["returns"]
+
+
+def line_of(record: Record, key: str) -> Curve:
+    """Those means along the best member's line."""
+    line = [(s.point["frames"], _means(s.point, key).get(str(s.member))) for s in record.line]
+    return [(frames, value) for frames, value in line if value is not None]
+
+
+def curves_chart(record: Record, best_label: str, key: str = "") -> Html:
+    returns = sorted(r for p in record.points for r in _means(p, key).values() if r is not None)
     if not returns:
         return tag("p.empty", "No training episode has ended yet.")
-    line = [(step.point["frames"], step.point["returns"][str(step.member)]) for step in record.line]
-    best = [(frames, value) for frames, value in line if value is not None]
-    low = min([returns[int(SHARE_CUT_OFF * len(returns))], *(value for _, value in best)])
+    best, cut = line_of(record, key), 0 if key else int(SHARE_CUT_OFF * len(returns))
+    low = min([returns[cut], *(value for _, value in best)])
     plot = Plot(record.frames, padded_scale(low, returns[-1]), 320)
     apart = len(record.ids) <= HUES
     styles = {member: f"hue{i}" if apart else "crowd" for i, member in enumerate(record.ids)}
@@ -36,21 +47,23 @@ def curves_chart(record: Record, best_label: str) -> Html:
             tag("title", f"Member {member}"),
             d="".join(map(plot.through, lives)),
         )
-        for member, lives in _lives(record).items()
+        for member, lives in _lives(record, key).items()
     ]
     paths += [tag(f"path.{style}", d=plot.through(best)) for style in ("halo", "best")]
-    ends = [plot.dot("best", *point, 4, f"Return {show(point[1])}") for point in best[-1:]]
+    ends = [
+        plot.dot("best", *point, 4, f"{key or 'Return'} {show(point[1])}") for point in best[-1:]
+    ]
     if apart:
         # Without evolution, the best member's own curve lies wholly under the stressed one.
         named = [member for member in record.ids if record.evolves or member != record.best]
         keys = [(styles[member], f"member {member}") for member in named]
     else:
         keys = [("crowd", f"each of the {len(record.ids)} members")]
-    chart = plot.draw("Each member's recent training return by frames", paths, ends)
+    chart = plot.draw(f"Each member's recent training {key or 'return'} by frames", paths, ends)
     return join(chart, legend([("best", best_label), *keys]))
 
 
-def _lives(record: Record) -> dict[int, list[Curve]]:
+def _lives(record: Record, key: str) -> dict[int, list[Curve]]:
     """Each member's curve, split wherever a clone replaced it. A clone starts on its parent's."""
     lives: dict[int, list[Curve]] = {member: [[]] for member in record.ids}
     era = 0
@@ -61,10 +74,20 @@ def _lives(record: Record) -> dict[int, list[Curve]]:
             for child, start in starts.items():
                 lives[child].append(start)
         era = record.era(point)
-        for member, value in point["returns"].items():
+        for member, value in _means(point, key).items():
             if value is not None:
                 lives[int(member)][-1].append((point["frames"], value))
     return lives
+
+
+def info_charts(record: Record) -> Iterator[Html]:
+    """One chart along the best line for each number in `info`, but for the run's measure."""
+    for key in record.info_keys:
+        if key != record.measure.key and (curve := line_of(record, key)):
+            values = [value for _, value in curve]
+            plot = Plot(record.frames, padded_scale(min(values), max(values)), 96)
+            path = tag("path.best", d=plot.through(curve))
+            yield _figure(key, show(values[-1]), plot.draw(f"{key} along the best line", path))
 
 
 def value_charts(record: Record) -> Iterator[Html]:

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
+from rlkit.envs.measure import RETURN, Measure
 from rlkit.errors import UsageError
 from rlkit.evolution.lineage import Generation
 from rlkit.runs.files import check_version
@@ -27,7 +28,13 @@ class _Range(TypedDict):
     high: NotRequired[float]
 
 
+class _Measure(TypedDict):
+    key: str
+    minimized: bool
+
+
 class _Curves(TypedDict):
+    measure: NotRequired[_Measure]
     frames: int
     member_frames: int
     total_frames: int
@@ -62,6 +69,7 @@ class Record:
     ranges: list[dict[str, Any]]
     points: list[Point]
     generations: list[Generation]
+    measure: Measure = RETURN
 
     @property
     def winner(self) -> dict[str, Any]:
@@ -81,6 +89,18 @@ class Record:
             parent = next(m["parent"] for m in generation["members"] if m["id"] == line[-1])
             line.append(line[-1] if parent is None else parent)
         return line[::-1]
+
+    @cached_property
+    def info_keys(self) -> list[str]:
+        """Those that some member has a mean of."""
+        return sorted(
+            {
+                key
+                for point in self.points
+                for key, means in point.get("info", {}).items()
+                if any(mean is not None for mean in means.values())
+            }
+        )
 
     def era(self, point: Point) -> int:
         """How many generations came before `point`."""
@@ -112,8 +132,10 @@ def read_record(directory: str | os.PathLike[str]) -> Record:
             raise ValueError(f"it has {len(lines)} of the {count} generations in {CURVES}")
         generations = [_generation(path, line) for line in lines]
         path = Path(directory, CURVES)
-        fields = Record.__dataclass_fields__.keys() - {"generations"}
+        fields = Record.__dataclass_fields__.keys() - {"generations", "measure"}
         record = Record(**{name: curves[name] for name in fields}, generations=generations)
+        if stored := curves.get("measure"):
+            record.measure = Measure(stored["key"], -1 if stored["minimized"] else 1)
         _check_agreement(record)
     except UsageError:
         raise
@@ -163,7 +185,9 @@ def _check_agreement(record: Record) -> None:
             raise ValueError(f"it and {LINEAGE} name different members")
         later = own
     for point, member, _ in record.line:
-        if not {str(member)} <= point["returns"].keys() <= known:
+        ids = point["returns"].keys()
+        are_alike = all(means.keys() == ids for means in point.get("info", {}).values())
+        if not ({str(member)} <= ids <= known and are_alike):
             raise ValueError(f"its point at frame {point['frames']} has the wrong members")
         if not 0 < point["frames"] <= record.frames:
             raise ValueError(f"its point at frame {point['frames']} lies outside the run")

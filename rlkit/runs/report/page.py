@@ -11,7 +11,7 @@ from rlkit.errors import RunError
 from rlkit.evolution.lineage import VersusDefaults, verdict
 from rlkit.runs.manifest import read_manifest
 from rlkit.runs.own_files import write_own
-from rlkit.runs.report.charts import curves_chart, value_charts
+from rlkit.runs.report.charts import curves_chart, info_charts, line_of, value_charts
 from rlkit.runs.report.data import Record, read_record
 from rlkit.runs.report.markup import Html, chip, count, flatten, join, show, tag
 from rlkit.runs.report.tables import generation_tables, line_table, standings_table
@@ -98,9 +98,15 @@ def _figures(record: Record, competitive: bool) -> Iterator[tuple[str, Any]]:
     final = record.generations[-1] if record.finished and record.generations else None
     own = next((m for m in final["members"] if m["id"] == record.best), None) if final else None
     rated = own is not None and own["samples"] > 1
-    if winner["score"] is not None and (rated or winner["score"] != winner["return"]):
+    measure = record.measure
+    if winner["score"] is not None and (
+        rated or (winner["score"] != winner["return"] and not measure.key)
+    ):
         error = f" ± {show(own['error'], 3)}" if own and own["error"] else None
-        yield "Final rating", [show(winner["score"]), tag("small", error)]
+        title = f"Final rating: {measure.key}" if measure.key else "Final rating"
+        yield title, [show(measure.value(winner["score"])), tag("small", error)]
+    if measure.key and (curve := line_of(record, measure.key)):
+        yield f"Recent {measure.key} in training", show(curve[-1][1])
     if final and (versus := final.get("versus_defaults")):
         yield from _against_defaults(versus)
     yield (
@@ -157,7 +163,13 @@ def _sections(record: Record, competitive: bool) -> Iterator[Html]:
     about = f"The mean of the latest 20 {episodes}, by the run's frames."
     if record.evolves:
         about += " A clone branches off its parent's curve."
+    if key := record.measure.key:
+        aim = f"The run {'maximises' if record.measure.sign > 0 else 'minimises'} this. {about}"
+        yield _section("measure", key, aim, curves_chart(record, stressed, key))
     yield _section("curves", title, about, curves_chart(record, stressed))
+    if charts := list(info_charts(record)):
+        about = f"At the ends of the same episodes, for {stressed}."
+        yield _section("info", "Numbers in info", about, tag("div.panels", charts))
     if not record.points:
         return
     if record.generations:
@@ -174,7 +186,9 @@ def _sections(record: Record, competitive: bool) -> Iterator[Html]:
         yield _section("line", title, about, join(tag("div.panels", charts), line_table(record)))
     if record.generations:
         about = f"Fitness with its standard error. The shaded row is on {owner} line."
-        if competitive and record.evolves:
+        if key:
+            about += f" Fitness is {'minus ' * (record.measure.sign < 0)}{key}."
+        elif competitive and record.evolves:
             about += " Fitness is the share of matches won against other members and past winners."
         yield _section("generations", "Generations", about, generation_tables(record))
     elif several:

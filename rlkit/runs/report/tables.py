@@ -100,12 +100,19 @@ def standings_table(record: Record) -> Html:
     rated = any(member["score"] != member["return"] for member in ranked)
     rows = []
     for rank, (member, own) in enumerate(zip(ranked, values, strict=True), 1):
-        scores = [member["score"], member["return"]] if rated else [member["return"]]
+        rating = member["score"] and record.measure.value(member["score"])
+        scores = [rating, member["return"]] if rated else [member["return"]]
         cells = [rank, member["id"], *("" if score is None else show(score) for score in scores)]
         chips = [chip(key, show(value)) for key, value in own.items() if key in differing]
         style = "tr.best" if member["id"] == record.best else "tr"
         rows.append(tag(style, [tag("td.number", cell) for cell in cells], tag("td.wide", chips)))
-    headings = ["Rank", "Member", *["Rating"] * rated, "Return", "Values" if differing else ""]
+    headings = [
+        "Rank",
+        "Member",
+        *[record.measure.key or "Rating"] * rated,
+        "Return",
+        "Values" if differing else "",
+    ]
     return table(headings, rows)
 
 
