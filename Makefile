@@ -12,7 +12,7 @@ KERNELS := setup.py $(wildcard rlkit/kernels/c/*)
 .PHONY: demo test lint docs
 
 demo: $(VENV)/.base-installed
-	$(BIN)/rlkit train ppo --env CartPole-v1 --population 8 --frames 300000 --seed 0 \
+	$(BIN)/rlkit train ppo --env Pendulum-v1 --population 8 --frames 100000 --seed 0 \
 		--out runs/demo-$$(date +%Y%m%d-%H%M%S)
 
 test: lint

@@ -47,3 +47,7 @@ HELD_OUT: dict[str, RecipeConfig] = {
     "td3-lander-continuous": TD3Config(env="LunarLanderContinuous-v3", frames=15_000, **_SMALL),
 }
 TASKS = DESIGN | HELD_OUT
+
+
+def is_off_policy(task: str) -> bool:
+    return hasattr(TASKS[task], "shared_replay")

@@ -42,6 +42,7 @@ def time_rlkit(frames: int) -> float:
         population=MEMBERS,
         final_population=MEMBERS,
         envs_per_member=ENVS,
+        split_batch=False,
         depth=2,
         width=64,
         activation="relu",

@@ -12,6 +12,8 @@ WARM_UP = {"dqn": 2_048, "ppo": 2_048, "sac": 280, "sac-small": 384, "redq": 258
 
 SMALL = {"width": 64, "batch_size": 128}
 
+# Every member does the whole of one agent's work, on envs of its own.
+_WHOLE_BATCHES = {"split_batch": False, "n_steps": 1}
 _DISCRETE = {
     "env": "CartPole-v1",
     "envs_per_member": 8,
@@ -27,6 +29,7 @@ _CONTINUOUS = {
     "activation": "relu",
     "batch_size": 256,
     "init_random_frames": 256,
+    **_WHOLE_BATCHES,
 }
 SETTINGS: dict[str, dict[str, Any]] = {
     "dqn": _DISCRETE
@@ -35,9 +38,16 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "batch_size": 64,
         "updates_per_frame": 1 / 8,
         "init_random_frames": 512,
+        **_WHOLE_BATCHES,
     },
     "ppo": _DISCRETE
-    | {"activation": "tanh", "frames_per_batch": 1024, "num_epochs": 4, "batch_size": 256},
+    | {
+        "activation": "tanh",
+        "frames_per_batch": 1024,
+        "num_epochs": 4,
+        "batch_size": 256,
+        "shared_rollouts": False,
+    },
     "sac": _CONTINUOUS | {"updates_per_frame": 1, "critics": 2},
     "sac-small": _CONTINUOUS | {"updates_per_frame": 1, "critics": 2, **SMALL},
     # The actor learns at every update, as TorchRL's does. By default, it does once a step.

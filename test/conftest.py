@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -29,6 +30,12 @@ settings.register_profile(
     "hunt", settings.get_profile("quick"), max_examples=2000, derandomize=False, print_blob=True
 )
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    # Or every full collection would walk through all of torch's modules again.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture

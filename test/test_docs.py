@@ -80,7 +80,7 @@ def test_the_site_gives_each_recipes_settings_and_defaults(site):
     assert not [
         s.help for r in RECIPES.values() for s in r.settings().values() if s.help not in text
     ]
-    assert site["settings.html"].count("<td><code>generations</code>") < len(RECIPES) / 2
+    assert site["settings.html"].count("<td><code>mutate</code>") < len(RECIPES) / 2
 
 
 @on_the_site

@@ -56,6 +56,9 @@ class Collector(RowHolder):
         noise: The streams that members explore by.
     """
 
+    # Set by a recipe whose members have split this many envs among them.
+    pooled_envs = 0
+
     def __init__(
         self,
         env: PopulationEnv,

@@ -46,7 +46,7 @@ class EpisodeLog(RowHolder):
     """Records the length and the unscaled return of each member's latest episodes.
 
     A clone starts with its parent's record. Episodes that were under way when it was cloned are not
-    counted, since another agent began them.
+    counted, since another agent began them, unless `counts_begun` is set.
 
     While `rates_steps` is set and no member has ended an episode, stretches of at least 200 steps
     are recorded in their place. The first episode to end removes them all.
@@ -64,13 +64,18 @@ class EpisodeLog(RowHolder):
         # The episodes that a member's line began with; None if they are not known.
         self._first: list[list[Episode] | None] = [[] for _ in population.ids]
         self._means = np.full(population.size, np.nan)
-        self.rates_steps = self.has_episodes = False
+        self.rates_steps = self.has_episodes = self.counts_begun = False
         self._stretch = np.zeros((population.size, 2))  # The reward and the steps so far.
         self._open = {
             "total": np.zeros(shape),
             "length": np.zeros(shape, np.int64),
             "own": np.ones(shape, bool),
         }
+
+    @property
+    def is_endless(self) -> bool:
+        """Whether stretches stand in for episodes, since none ends."""
+        return self.rates_steps and not self.has_episodes
 
     def of(self, member: int) -> list[Episode]:
         """A member's latest episodes, at most 100, oldest first."""
@@ -147,7 +152,7 @@ class EpisodeLog(RowHolder):
             own[stale] = length[stale] == 0
         for member, episodes in ended.items():
             self.extend(member, episodes)
-        if self.rates_steps and not self.has_episodes:
+        if self.is_endless:
             self._stretch += np.stack([totals[..., -1].sum(1), lengths[..., -1].sum(1)], 1)
             for member in np.flatnonzero(self._stretch[:, 1] >= STRETCH_STEPS).tolist():
                 rate = float(self._stretch[member, 0] / self._stretch[member, 1])
@@ -187,7 +192,7 @@ class EpisodeLog(RowHolder):
         self.extend(member, _restored("episodes", row), anew=True)
         self._first[member] = _restored("first", row) if "first" in row else None
         self._stretch[member] = 0
-        self._open["own"][member] = self._open["length"][member] == 0
+        self._open["own"][member] = self.counts_begun | (self._open["length"][member] == 0)
 
     def keep_rows(self, members: Sequence[int]) -> None:
         self._episodes = [self._episodes[member] for member in members]

@@ -153,9 +153,7 @@ class ReplayBuffer(RowHolder):
         members = self.population.size
         if not self.shared:
             check_members(batch, members)
-        if self.sequence_length or self.sums_rewards:
-            self._store.link()
-        self._store.extend(batch, source)
+        self._store.extend(batch, source, linked=bool(self.sequence_length) or self.sums_rewards)
 
     def sample(self, batch_size: int | Sequence[int]) -> TensorDict:
         """`batch_size` steps per member. Unequal sizes are padded with weight 0."""

@@ -46,7 +46,7 @@ class Store:
             self.links = Links(len(self.rings.sizes), self.rings.capacity)
         return self.links
 
-    def extend(self, batch: TensorDictBase, source: str) -> None:
+    def extend(self, batch: TensorDictBase, source: str, *, linked: bool) -> None:
         rings, lead = self.rings, batch.ndim
         if not batch.numel():
             return
@@ -67,6 +67,8 @@ class Store:
                 del fields[path], fields["next", *path]
         usable = _usable(fields, mask)
         rings.prepare(fields, usable)
+        if linked:
+            self.link()  # Only now, since `prepare` refuses a capacity that does not fit.
         if self.links is not None or self.priorities is not None:
             self._index(batch.shape, fields, mask, usable, errors, source)
         if usable is None and len(set(rings.cursors)) == 1:

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from dataclasses import dataclass
+from typing import Any
 
 from rlkit.envs.pool import SEED_LIMIT
 from rlkit.evolution.lineage import VersusDefaults
@@ -9,6 +10,8 @@ from rlkit.intervals import mean_interval
 from rlkit.population import Member, Population
 from rlkit.population.ranges import COUNT
 from rlkit.trainers import Trainer
+
+ENDLESS_STEPS = 1000
 
 
 def closing_seed(population: Population) -> int:
@@ -22,7 +25,8 @@ class Control:
 
     It may be cloned, but is never replaced or dropped unless it diverges, and it is in the
     play-off. After that, it and the winner play the same fresh episodes. Those choose nothing, so
-    their steps do not come out of the budget.
+    their steps do not come out of the budget. In an env whose episodes never end, each is cut off
+    after 1,000 steps.
 
     Args:
         episodes: How many each of the two plays.
@@ -37,7 +41,9 @@ class Control:
         """Play those episodes now, with the best member as the winner."""
         rows = [trainer.population.best().index, control.index]
         side_by_side, seed = min(self.episodes, 5), closing_seed(trainer.population)
-        with closing(trainer.collector.evaluator(envs_per_member=side_by_side)) as evaluator:
+        log = trainer.collector.episodes
+        cut: dict[str, Any] = {"max_episode_steps": ENDLESS_STEPS} if log.is_endless else {}
+        with closing(trainer.collector.evaluator(envs_per_member=side_by_side, **cut)) as evaluator:
             winner, defaults = evaluator(self.episodes, seed=seed, members=sorted({*rows}))[rows]
         leads = winner - defaults
         return VersusDefaults(

@@ -1,7 +1,8 @@
 """What members are compared on. Higher is better."""
 
 import logging
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from rlkit.collectors import Evaluator
 from rlkit.collectors.scores import samples_of
 from rlkit.envs import PopulationEnv
+from rlkit.errors import RlkitError
+from rlkit.evolution.ratings import Ratings
 from rlkit.population import Member
 from rlkit.population.ranges import COUNT, Limits
 from rlkit.trainers import Trainer
@@ -22,10 +25,17 @@ class Fitness:
     """Rates all members at once. To rate one at a time, a function of a `Member` is enough.
 
     Attributes:
-        is_return: Whether it estimates the return, so that a play-off may pick the winner.
+        is_return: Whether it ranks members as their returns would, so that a play-off may pick
+            the winner.
+        picks_finalists: Whether it, and not the training returns, says who is in that play-off,
+            and who wins if none can be held.
     """
 
     is_return: ClassVar[bool] = False
+    picks_finalists: ClassVar[bool] = False
+
+    def attach(self, trainer: Trainer) -> None:
+        """Called when `Evolution` registers, so that it can add ops of its own."""
 
     def __call__(self, trainer: Trainer, since: int) -> Samples:
         """Return a list of fitness samples for each member; an empty one if it cannot be rated.
@@ -33,6 +43,16 @@ class Fitness:
         `since` is the collector's `member_frames` at the last generation.
         """
         raise NotImplementedError(f"{type(self).__name__} must define __call__(trainer, since)")
+
+    def inherit(self, parents: Mapping[int, int]) -> None:
+        """Called after members were replaced by clones, with `{child: parent}` by id."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """What it has gathered, for checkpoints."""
+        return {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore a `state_dict` that was not empty."""
 
     def close(self) -> None:
         """Release what it holds. It may be used again afterwards."""
@@ -118,3 +138,23 @@ class MemberFitness(Fitness):
             return []
         # A function of `member.score` gives NaN until an episode has ended, which is no failure.
         return [] if np.isnan(member.score) and np.isnan(samples).any() else samples.tolist()
+
+
+def rate(fitness: Fitness, trainer: Trainer, since: int, generation: int) -> Ratings:
+    """A member that has diverged counts as failed. If the fitness raises, nobody is rated."""
+    ids = trainer.population.ids
+    try:
+        samples = list(fitness(trainer, since))
+        if len(samples) != len(ids):
+            raise ValueError(f"it rated {len(samples)} members, not {len(ids)}")
+        ratings = Ratings.from_samples(samples)
+    except RlkitError:
+        raise
+    except Exception as error:
+        log.warning(f"The fitness failed with {type(error).__name__}: {error}. Nobody is rated.")
+        samples, ratings = [[]] * len(ids), Ratings.from_samples([[]] * len(ids))
+    if failed := [member for row, member in enumerate(ids) if ratings.failed(row)]:
+        log.warning(f"The fitness is NaN or infinite for members {failed}, which rank last.")
+    finite = trainer.population.finite()
+    samples = [own if finite[row] else [math.nan] for row, own in enumerate(samples)]
+    return Ratings.from_samples(samples, generation)

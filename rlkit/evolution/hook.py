@@ -6,17 +6,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast, overload
 
 from rlkit.collectors import Collector
-from rlkit.errors import RlkitError, UsageError
+from rlkit.errors import UsageError
+from rlkit.evolution.breeding import breed, checked_parents
 from rlkit.evolution.control import Control
-from rlkit.evolution.fitness import Fitness, MemberFitness, TrainingReturns
-from rlkit.evolution.lineage import Generation, VersusDefaults, open_generation, record_child
+from rlkit.evolution.fitness import Fitness, MemberFitness, TrainingReturns, rate
+from rlkit.evolution.lineage import Generation, VersusDefaults, open_generation
 from rlkit.evolution.mutation import Mutate, Mutation
 from rlkit.evolution.narrowing import Halving, Narrowing
 from rlkit.evolution.own_loop import OwnLoop
 from rlkit.evolution.playoff import Playoff
 from rlkit.evolution.ratings import CLEAR_LEAD, Ratings
 from rlkit.evolution.selection import Migrant, Selection, Tournament
-from rlkit.population import Member, Population, Spec
+from rlkit.population import Member, Population
 from rlkit.population.ranges import COUNT
 from rlkit.trainers import Trainer
 
@@ -123,6 +124,7 @@ class Evolution:
             raise UsageError("Evolution was built for another population than the trainer's.")
         self._trainer = trainer
         trainer.register_module(name, self)
+        self.fitness.attach(trainer)
         self._period = max(trainer.total_frames // self.generations, 1)
         if self.every_frames is not None:
             self._period = self.every_frames
@@ -184,13 +186,19 @@ class Evolution:
         record = self._open("generation", ratings)
         ratings = self._narrow(ratings, record)
         if self._suits_selection(len(ratings)):
-            parents = self._checked(self.selection(ratings, self._rng))
+            parents = checked_parents(self.selection(ratings, self._rng), self.population.size)
             anchor = self._anchor()
             if anchor is not None and anchor in parents and not ratings.failed(anchor):
                 parents[anchor] = Migrant(parents[anchor], settings_from=anchor)
             if (control := self._control()) is not None and not ratings.failed(control):
                 parents.pop(control, None)
-            self._breed(parents, record)
+            self._breed(parents, ratings, record)
+
+    def _breed(self, parents: Mapping[int, int], ratings: Ratings, record: Generation) -> None:
+        ids = self.population.ids
+        mutations = [m.given(ratings) if hasattr(m, "given") else m for m in self.mutations]
+        breed(self.population, parents, mutations, self._rng, record)
+        self.fitness.inherit({ids[child]: ids[parent] for child, parent in parents.items()})
 
     def _anchor(self) -> int | None:
         """The anchor's row. There is none unless some searched range has a default."""
@@ -216,24 +224,8 @@ class Evolution:
 
     def _rate(self) -> Ratings:
         past = [record for record in self.history if record["kind"] == "generation"]
-        ids = self.population.ids
-        try:
-            samples = list(self.fitness(self._trainer, past[-1]["member_frames"] if past else 0))
-            if len(samples) != len(ids):
-                raise ValueError(f"it rated {len(samples)} members, not {len(ids)}")
-            ratings = Ratings.from_samples(samples)
-        except RlkitError:
-            raise
-        except Exception as error:
-            log.warning(
-                f"The fitness failed with {type(error).__name__}: {error}. Nobody is rated."
-            )
-            samples, ratings = [[]] * len(ids), Ratings.from_samples([[]] * len(ids))
-        if failed := [member for row, member in enumerate(ids) if ratings.failed(row)]:
-            log.warning(f"The fitness is NaN or infinite for members {failed}, which rank last.")
-        finite = self.population.finite()
-        samples = [own if finite[row] else [math.nan] for row, own in enumerate(samples)]
-        return Ratings.from_samples(samples, len(past) + 1)
+        since = past[-1]["member_frames"] if past else 0
+        return rate(self.fitness, self._trainer, since, generation=len(past) + 1)
 
     def _open(self, kind: str, ratings: Ratings) -> Generation:
         self.history.append(open_generation(kind, len(self.history) + 1, self._trainer, ratings))
@@ -265,36 +257,6 @@ class Evolution:
             ratings.mean[kept], ratings.error[kept], ratings.count[kept], ratings.generation
         )
 
-    def _checked(self, parents: Any) -> dict[int, int]:
-        rows = range(self.population.size)
-        if not isinstance(parents, Mapping) or not all(
-            row in rows for pair in parents.items() for row in pair
-        ):
-            raise UsageError(
-                f"A selection must return {{child: parent}} with rows from 0 to {rows[-1]}, but it "
-                f"returned {parents!r:.200}."
-            )
-        return {child: parent for child, parent in parents.items() if child != parent}
-
-    def _breed(self, parents: Mapping[int, int], record: Generation) -> None:
-        """Replace each child with a clone of its parent, mutate it, and record that."""
-        population = self.population
-        before = [member.values for member in population]
-        with population.editing():
-            population.clone({child: int(parent) for child, parent in parents.items()})
-            for row, parent in parents.items():
-                child, notes = population[row], []
-                if isinstance(parent, Migrant):
-                    notes.append(
-                        "kept its own settings" if parent.settings_from == row else "migration"
-                    )
-                    for name, value in before[parent.settings_from].items():
-                        if not isinstance(value, Spec):
-                            child.set(name, value)
-                else:
-                    notes += filter(None, (mutate(child, self._rng) for mutate in self.mutations))
-                record_child(record, child, population.ids[parent], before[parent], notes)
-
     def _rescue(self) -> None:
         """Replace members that have diverged with clones of the best one."""
         trainer = self._trainer
@@ -305,8 +267,8 @@ class Evolution:
         for row in rows:
             samples[row] = [math.nan]
             log.warning(f"Member {self.population.ids[row]} is replaced by a clone of {best.id}.")
-        record = self._open("rescue", Ratings.from_samples(samples))
-        self._breed(dict.fromkeys(rows, best.index), record)
+        ratings = Ratings.from_samples(samples)
+        self._breed(dict.fromkeys(rows, best.index), ratings, self._open("rescue", ratings))
         trainer.diverged[:] = False
 
     def _scores_as_samples(self) -> list[list[float]]:
@@ -315,8 +277,14 @@ class Evolution:
     def _pick_winner(self) -> None:
         population, ending = self.population, self._trainer.ending
         control = self._control()
-        seeded = {} if control is None else {"seeded": control}
-        ratings = None if self.playoff is None else self.playoff.play(self._trainer, **seeded)
+        entries: dict[str, Any] = {} if control is None else {"seeded": control}
+        latest = None
+        if self.fitness.picks_finalists and not (ending and ending.rated):
+            latest = self._rate()
+            entries["ranking"] = latest.order
+        ratings = None if self.playoff is None else self.playoff.play(self._trainer, **entries)
+        if ratings is None and latest is not None:
+            ratings = self._leader_alone(latest)
         if ratings is None and not self.fitness.is_return and not (ending and ending.rated):
             ratings = self._rate()
         if ratings is None or all(map(math.isnan, ratings.mean)):
@@ -326,6 +294,13 @@ class Evolution:
         record = self._open("final", ratings)
         if self.control and control is not None and population.finite()[control]:
             record["versus_defaults"] = self.control.compare(self._trainer, population[control])
+
+    def _leader_alone(self, ratings: Ratings) -> Ratings:
+        """Only the leader keeps its score, so that it wins and the score is still a return."""
+        leader, scores = ratings.order[0], self._scores_as_samples()
+        if not scores[leader]:
+            return ratings
+        return Ratings.from_samples([own * (row == leader) for row, own in enumerate(scores)])
 
     def _warn_if_idle(self, final: Ratings) -> None:
         trainer, problems = self._trainer, []
@@ -343,12 +318,15 @@ class Evolution:
         return {
             "history": self.history,
             "fitness_frames": self._fitness_frames,
+            **({"fitness": gathered} if (gathered := self.fitness.state_dict()) else {}),
             **({} if loop is None else {"loop": loop}),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.history = list(state["history"])
         self._fitness_frames = state["fitness_frames"]
+        if "fitness" in state:
+            self.fitness.load_state_dict(state["fitness"])
         self._saved_loop = state.get("loop")
         if self._own_loop is not None and self._saved_loop is not None:
             self._own_loop.load_state_dict(self._saved_loop)

@@ -2,15 +2,18 @@
 
 A mutation is any `mutation(member, rng)` that changes the member, usually through `member.set`.
 Changed values reach the lineage by themselves; to record anything else, return a short note.
+One that depends on a generation's ratings has `given(ratings)`, which returns the mutation to use.
 """
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import numpy as np
 import torch
 
-from rlkit.population import Member, RowHolder, Spec
+from rlkit.evolution.ratings import Ratings
+from rlkit.population import Member, Range, RowHolder, Spec
 from rlkit.population.ranges import FRACTION, POSITIVE
 
 Mutation = Callable[[Member, np.random.Generator], str | None]
@@ -49,6 +52,57 @@ class Mutate:
             chosen = [allowed[rng.integers(len(allowed))]]
         for name in chosen:
             member.set(name, ranges[name].mutate(values[name], rng, self.strength))
+
+
+@dataclass(frozen=True)
+class Redraw:
+    """Draws each searched hyperparameter anew from its whole range, with probability `chance`."""
+
+    chance: float = 0.25
+
+    def __post_init__(self) -> None:
+        FRACTION.check("The chance of a redraw", self.chance)
+
+    def __call__(self, member: Member, rng: np.random.Generator) -> None:
+        for name, search in _hyperparameters(member).items():
+            if rng.random() < self.chance:
+                member.set(name, search.sample(rng))
+
+
+@dataclass(frozen=True)
+class Reversion:
+    """Puts hyperparameters back to their defaults, as far as the ratings are noise.
+
+    Selection on noise lets values wander over their ranges. Before `Mutate`, this holds them near
+    the defaults unless others are found better.
+
+    Args:
+        chance: For each value, if the members' ratings differ by no more than their errors. It is
+            multiplied by the `noise_share` of the ratings.
+    """
+
+    chance: float = 0.5
+
+    def __post_init__(self) -> None:
+        FRACTION.check("The chance of a reversion", self.chance)
+
+    def given(self, ratings: Ratings) -> "Reversion":
+        """The reversion for a generation with these ratings."""
+        return Reversion(self.chance * ratings.noise_share)
+
+    def __call__(self, member: Member, rng: np.random.Generator) -> None:
+        for name, search in _hyperparameters(member).items():
+            if search.default is not None and rng.random() < self.chance:
+                member.set(name, search.default)
+
+
+def _hyperparameters(member: Member) -> dict[str, Range[Any]]:
+    """The ranges of the searched values that are not specs."""
+    return {
+        name: tuned.range
+        for name, tuned in member.population.tuned.items()
+        if tuned.range is not None and not isinstance(tuned[member.index], Spec)
+    }
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Picking the winner on fresh episodes, because a few training returns are a noisy guide."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from statistics import fmean
 
@@ -62,14 +63,18 @@ class Playoff:
         episodes = min(FEWEST_EPISODES, self.episodes) * min(self.finalists, size)
         return episodes * fmean(lengths) if lengths else math.inf
 
-    def play(self, trainer: Trainer, *, seeded: int | None = None) -> Ratings | None:
+    def play(
+        self, trainer: Trainer, *, seeded: int | None = None, ranking: Sequence[int] | None = None
+    ) -> Ratings | None:
         """Play now and set `population.scores`; None if there are too few frames or members.
 
-        The member in the row `seeded` is a finalist whatever its score.
+        The finalists are the member in the row `seeded`, and the first of `ranking`, which by
+        default has the rows in the order of their scores.
         """
         population = trainer.population
         scores, finite = np.nan_to_num(population.scores, nan=-np.inf), population.finite()
-        leaders = [row for row in np.argsort(-scores, kind="stable").tolist() if finite[row]]
+        ranking = ranking or np.argsort(-scores, kind="stable").tolist()
+        leaders = [row for row in ranking if finite[row]]
         leaders = sorted(leaders, key=lambda row: row != seeded)[: self.finalists]
         if len(leaders) < 2 or (trainer.ending is not None and trainer.ending.rated):
             return None

@@ -54,6 +54,13 @@ class Ratings:
         means = np.nan_to_num(self.mean, nan=-np.inf)
         return sorted(range(len(self)), key=lambda row: (self.failed(row), -means[row]))
 
+    @property
+    def noise_share(self) -> float:
+        """How much of the variance between the means their errors explain; 1 if that is unknown."""
+        known = np.isfinite(self.mean) & (self.count > 1)
+        spread = self.mean[known].var(ddof=1) if known.sum() > 1 else 0
+        return min(float(np.square(self.error[known]).mean() / spread), 1.0) if spread else 1.0
+
     def beats(self, row: int, other: int, margin: float = 0.0) -> bool:
         """Whether `row` leads `other` by more than `margin` standard errors of their difference."""
         if math.isnan(self.mean[row]):

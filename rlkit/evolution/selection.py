@@ -65,15 +65,19 @@ class Truncation:
 
     Args:
         share: Of the population, at most a half.
+        parents: The share of the best that may be cloned, if it is not `share`.
         margin: The lead, in standard errors, that counts as clear.
     """
 
     share: float = 0.25
     _: KW_ONLY
+    parents: float | None = None
     margin: float = CLEAR_LEAD
 
     def __post_init__(self) -> None:
         Limits(0, 0.5, above_low=True).check("The truncation share", self.share)
+        if self.parents is not None:
+            Limits(0, 0.5, above_low=True).check("The share of parents", self.parents)
         NON_NEGATIVE.check("margin", self.margin)
 
     def check(self, size: int) -> None:
@@ -82,8 +86,11 @@ class Truncation:
 
     def __call__(self, ratings: Ratings, rng: np.random.Generator) -> dict[int, int]:
         order = [row for row in ratings.order if ratings.count[row]]
-        count = min(math.ceil(self.share * len(ratings)), len(order) // 2)
-        pairs = [(row, order[rng.integers(count)]) for row in order[len(order) - count :]]
+        children, parents = (
+            min(math.ceil(share * len(ratings)), len(order) // 2)
+            for share in (self.share, self.parents or self.share)
+        )
+        pairs = [(row, order[rng.integers(parents)]) for row in order[len(order) - children :]]
         return {row: best for row, best in pairs if ratings.beats(best, row, self.margin)}
 
 

@@ -13,7 +13,7 @@ from rlkit.launch.env_ranges import with_env_ranges
 from rlkit.launch.evaluation import add_evaluation, without_evaluation
 from rlkit.launch.evolution import add_evolution
 from rlkit.launch.schedules import add_schedules
-from rlkit.launch.sharing import CannotShare, as_collected, warn_if_unshared
+from rlkit.launch.sharing import as_collected, shared_if_possible, warn_if_never_shared
 from rlkit.launch.tuning import warn_of_unsearched
 from rlkit.memory import naming_exhaustion
 from rlkit.population import Population
@@ -21,6 +21,7 @@ from rlkit.population.ceilings import is_reopening, lifted
 from rlkit.settings.agent import AgentSettings
 from rlkit.settings.base import RecipeConfig, altered
 from rlkit.settings.registry import check_buildable
+from rlkit.settings.scheme import draw_chance, scheme_of
 from rlkit.trainers import Trainer
 
 log = logging.getLogger(__name__)
@@ -28,15 +29,18 @@ log = logging.getLogger(__name__)
 
 def build_trainer(config: RecipeConfig) -> Trainer:
     """The recipe's trainer, with evolution if it has a population. Add your own hooks to it."""
+    return shared_if_possible(build_as_given, config)
+
+
+def build_as_given(config: RecipeConfig) -> Trainer:
+    """`build_trainer`, but it raises `CannotShare` where that one falls back."""
     check_buildable(type(config))
     config = with_env_ranges(config)
     sizes.check_settings(config)
-    reason = None
-    try:
-        trainer = _build(as_collected(config))
-    except CannotShare as error:
-        trainer, reason = _build(altered(config, shared_rollouts=False)), str(error)
-    warn_if_unshared(config, reason)
+    trainer = _build(collected := as_collected(config))
+    if isinstance(config, AgentSettings) and collected is not config:
+        trainer.collector.pooled_envs = config.envs_per_member
+    warn_if_never_shared(config)
     warn_of_unsearched(config)
     return trainer
 
@@ -49,6 +53,7 @@ def _build(config: RecipeConfig) -> Trainer:
         fused=config.fused,
         bf16=config.bf16,
         default_members=config.default_members if config.population > 1 else config.members,
+        draw_chance=draw_chance(config),
     )
     if isinstance(config, AgentSettings):
         scaling.check_scale(config)
@@ -116,9 +121,9 @@ def _split_members(config: AgentSettings, population: Population, engine: Engine
     add_evaluation(config, trainer)
     add_evolution(config, trainer)
     narrows = getattr(trainer.modules.get("evolution"), "narrowing", None) is not None
-    if narrows and config.final_population < config.workers:
+    if narrows and (final := scheme_of(config).final_population) < config.workers:
         log.warning(
-            f"The population narrows to {config.final_population}, after which only as many of the "
+            f"The population narrows to {final}, after which only as many of the "
             f"{config.workers} workers have work. To keep them all, set --final-population "
             f"{config.workers} or more."
         )

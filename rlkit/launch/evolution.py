@@ -1,6 +1,7 @@
 """Evolution, as a config's settings describe it."""
 
 from rlkit.evolution import (
+    Advantages,
     Control,
     EvaluationReturns,
     Evolution,
@@ -9,6 +10,8 @@ from rlkit.evolution import (
     MultiFrequency,
     Mutate,
     Playoff,
+    Redraw,
+    Reversion,
     Tournament,
     Truncation,
     WeightNoise,
@@ -18,7 +21,10 @@ from rlkit.evolution.selection import Selection
 from rlkit.multiagent import SelfPlay
 from rlkit.settings.agent import AgentSettings
 from rlkit.settings.base import RecipeConfig
+from rlkit.settings.scheme import Scheme, scheme_of
 from rlkit.trainers import Trainer
+
+PARENTS = 0.25
 
 
 def add_evolution(config: RecipeConfig, trainer: Trainer) -> None:
@@ -29,21 +35,23 @@ def add_evolution(config: RecipeConfig, trainer: Trainer) -> None:
         if playoff is not None:
             playoff.register(trainer)
         return
+    scheme = scheme_of(config)
     selections: dict[str, Selection] = {
-        "tournament": Tournament(margin=config.selection_margin),
-        "truncation": Truncation(margin=config.selection_margin),
-        "multi-frequency": MultiFrequency(margin=config.selection_margin),
+        "tournament": Tournament(margin=scheme.selection_margin),
+        "truncation": Truncation(
+            scheme.replaced_share,
+            parents=min(scheme.replaced_share, PARENTS),
+            margin=scheme.selection_margin,
+        ),
+        "multi-frequency": MultiFrequency(margin=scheme.selection_margin),
     }
-    mutations: list[Mutation] = [Mutate(strength=config.mutation_strength)] if config.mutate else []
-    if config.weight_noise:
-        mutations.append(WeightNoise(config.weight_noise))
-    halving = Halving(config.final_population, by=config.narrow_by)
+    halving = Halving(scheme.final_population, by=config.narrow_by)
     Evolution(
         trainer.population,
         fitness=_fitness(config, trainer),
-        selection=selections[config.selection],
-        mutation=mutations,
-        narrowing=None if config.selection == "multi-frequency" else halving,
+        selection=selections[scheme.selection],
+        mutation=_mutations(config, scheme),
+        narrowing=None if scheme.selection == "multi-frequency" else halving,
         playoff=playoff,
         anchor=config.anchor,
         control=_control(config),
@@ -51,11 +59,26 @@ def add_evolution(config: RecipeConfig, trainer: Trainer) -> None:
     ).register(trainer)
 
 
+def _mutations(config: RecipeConfig, scheme: Scheme) -> list[Mutation]:
+    mutations: list[Mutation] = []
+    if config.mutate and scheme.reversion:
+        mutations.append(Reversion(scheme.reversion))
+    if config.mutate:
+        strength, chance = config.mutation_strength, scheme.architecture_chance
+        mutations.append(Mutate(architecture=chance, strength=strength))
+    if config.mutate and scheme.redraw:
+        mutations.append(Redraw(scheme.redraw))
+    if config.weight_noise:
+        mutations.append(WeightNoise(config.weight_noise))
+    return mutations
+
+
 def _control(config: RecipeConfig) -> Control | None:
     """A population that narrows to one member has no room for it."""
     if not isinstance(config, AgentSettings) or not (config.control and config.anchor):
         return None
-    has_room = config.final_population > 1 or config.selection == "multi-frequency"
+    scheme = scheme_of(config)
+    has_room = scheme.final_population > 1 or scheme.selection == "multi-frequency"
     return Control(config.eval_episodes) if config.default_members and has_room else None
 
 
@@ -65,4 +88,6 @@ def _fitness(config: RecipeConfig, trainer: Trainer) -> Fitness | None:
         return config.recipe.fitness(config, trainer)
     if getattr(trainer.collector.policy, "seats", None):
         return SelfPlay(trainer)
-    return EvaluationReturns(config.fitness_episodes) if config.fitness_episodes else None
+    if config.fitness_episodes:
+        return EvaluationReturns(config.fitness_episodes)
+    return Advantages() if scheme_of(config).fitness == "advantages" else None

@@ -14,10 +14,11 @@ import torch
 
 from rlkit.distributed.learners import Learners
 from rlkit.errors import require
-from rlkit.launch.building import build_trainer
+from rlkit.launch.building import build_as_given
 from rlkit.launch.env_ranges import with_env_ranges
 from rlkit.launch.evaluation import add_videos, without_evaluation
 from rlkit.launch.resuming import config_to_resume
+from rlkit.launch.sharing import shared_if_possible
 from rlkit.launch.winner import write_winner_configs
 from rlkit.population.ceilings import lifted
 from rlkit.runs import not_stored
@@ -27,6 +28,7 @@ from rlkit.runs.manifest import RecipeRecord
 from rlkit.runs.video import draw_without_a_screen
 from rlkit.settings.base import RecipeConfig
 from rlkit.settings.config_file import config_to_data, config_to_toml
+from rlkit.settings.scheme import with_scheme
 from rlkit.stalls import Watchdog
 from rlkit.trainers import Log, ProgressBar, Trainer
 from rlkit.trainers.logs import Logger
@@ -54,7 +56,8 @@ def train(
     for name in not_stored.ARGUMENTS:
         advice = f"Set them in the config, or with --{name.replace('_', '-')}."
         not_stored.check_complete(getattr(config, name, {}), name, advice)
-    return _run(config, directory, resuming=False, progress=progress)
+    start = partial(_run, directory=directory, resuming=False, progress=progress)
+    return shared_if_possible(lambda own: start(with_scheme(own)), config)
 
 
 def resume(
@@ -143,7 +146,7 @@ def _wired(config: RecipeConfig, learners: Learners) -> Iterator[Trainer]:
     try:
         if getattr(config, "video_every", 0):
             draw_without_a_screen()  # Before the simulator is imported.
-        trainer = build_trainer(without_evaluation(config) if learners.rank else config)
+        trainer = build_as_given(without_evaluation(config) if learners.rank else config)
         learners.register(trainer)
         yield trainer
     except BaseException:

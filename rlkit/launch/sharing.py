@@ -1,10 +1,13 @@
-"""Shared rollouts in a recipe: whether a run has them, and each member's part of the pool."""
+"""Shared experience in a recipe: whether a run has it, and each member's part of the pool."""
 
 import logging
+from collections.abc import Callable
 
 from rlkit.modules import Actor
+from rlkit.settings.agent import AgentSettings
 from rlkit.settings.base import Config, RecipeConfig, altered
 from rlkit.settings.on_policy import OnPolicySettings, shares_rollouts
+from rlkit.settings.replay import ReplaySettings, shares_replay
 from rlkit.trainers import SharedRollouts, Trainer
 
 log = logging.getLogger(__name__)
@@ -16,7 +19,10 @@ class CannotShare(Exception):
 
 def as_collected(config: Config) -> Config:
     """`config` with the envs and steps that one member collects, where it gives the pool's."""
-    if not isinstance(config, OnPolicySettings) or not shares_rollouts(config):
+    splits_batch = (
+        isinstance(config, ReplaySettings) and config.split_batch and shares_replay(config)
+    )
+    if not isinstance(config, AgentSettings) or not (shares_rollouts(config) or splits_batch):
         return config
     if config.frames_per_batch % config.envs_per_member:
         return config  # The collector refuses such a pair, and names the user's own numbers.
@@ -32,7 +38,7 @@ def with_envs_as_before(config: Config, before: RecipeConfig) -> Config:
 
 
 def _with_envs(config: Config, envs: int) -> Config:
-    assert isinstance(config, OnPolicySettings)
+    assert isinstance(config, AgentSettings)
     steps = config.frames_per_batch // config.envs_per_member
     return altered(config, envs_per_member=envs, frames_per_batch=envs * steps)
 
@@ -47,14 +53,24 @@ def add_sharing(config: RecipeConfig, learner: Trainer) -> None:
         SharedRollouts(policy).register(learner)
 
 
-def warn_if_unshared(config: RecipeConfig, reason: str | None = None) -> None:
-    """Say why an on-policy population does not share, unless the user has turned that off."""
-    if not isinstance(config, OnPolicySettings) or config.population == 1:
-        return
-    if "shared_rollouts" not in config.settings() and not config.shared_rollouts:
-        reason = f"{config.name} cannot share them"
-    if reason is not None:
-        log.warning(
-            f"Each member learns only from its own rollouts, since {reason}. The search then costs "
-            "frames, and one agent may do better."
-        )
+def shared_if_possible(start: Callable[[Config], Trainer], config: Config) -> Trainer:
+    """`start(config)`; or if its members cannot share rollouts, the same without, and a warning."""
+    try:
+        return start(config)
+    except CannotShare as error:
+        _warn_of_own_rollouts(str(error))
+    return start(altered(config, shared_rollouts=False))
+
+
+def warn_if_never_shared(config: RecipeConfig) -> None:
+    """Say so if an on-policy recipe has no `shared_rollouts` for its population to turn on."""
+    is_population = isinstance(config, OnPolicySettings) and config.population > 1
+    if is_population and not ("shared_rollouts" in config.settings() or shares_rollouts(config)):
+        _warn_of_own_rollouts(f"{config.name} cannot share them")
+
+
+def _warn_of_own_rollouts(reason: str) -> None:
+    log.warning(
+        f"Each member learns only from its own rollouts, since {reason}. The search then costs "
+        "frames, and one agent may do better."
+    )

@@ -14,7 +14,7 @@ from rlkit.population.ranges import extremes_of
 from rlkit.runs.inputs import blaming
 from rlkit.settings.agent import AgentSettings
 from rlkit.settings.base import RecipeConfig
-from rlkit.settings.on_policy import OnPolicySettings
+from rlkit.settings.on_policy import OnPolicySettings, shares_rollouts
 from rlkit.settings.parsing import match_name, parse_number
 from rlkit.settings.teams import parse_policy_settings
 from rlkit.trainers import Trainer
@@ -71,6 +71,8 @@ def check_batches(config: RecipeConfig, trainer: Trainer) -> None:
     rows = min(extremes_of(getattr(config, "batch_size", math.inf)))
     if isinstance(config, AgentSettings):
         steps = min(config.frames_per_batch, config.frames // population.first_size)
+        if shares_rollouts(config):
+            steps *= population.size  # Each member's row holds the whole pool.
         if not config.workers:
             layout = getattr(getattr(trainer.collector, "env", None), "observations", None)
             observed = 0 if layout is None else layout.dtype.itemsize * math.prod(layout.shape)

@@ -15,7 +15,7 @@ from rlkit.kernels import why_no_bf16
 from rlkit.memory import require_memory
 from rlkit.population.ceilings import check_ceiling
 from rlkit.population.member import Exportable, Member
-from rlkit.population.ranges import COUNT, WHOLE, Limits, Range
+from rlkit.population.ranges import COUNT, FRACTION, WHOLE, Limits, Range
 from rlkit.population.remote import Peers, Remote
 from rlkit.population.rows import Row, RowHolder, copy_state
 from rlkit.population.spec import Spec, SpecRange
@@ -40,6 +40,8 @@ class Population:
         device: Where weights and batches live.
         default_members: How many members start at the `default` of each range that has one.
             The others draw their values.
+        draw_chance: Below 1, those others start near the defaults: they draw a value that has a
+            default only with this chance, and a spec that has one never.
         fused: Use rlkit's compiled kernels where they can serve. If not, torch does all the work,
             which is slower and gives the same results but for rounding.
         bf16: Let those kernels multiply the wide hidden layers of MLPs in bf16, where the processor
@@ -59,6 +61,7 @@ class Population:
         seed: int = 0,
         device: str | torch.device = "cpu",
         default_members: int = 1,
+        draw_chance: float = 1.0,
         fused: bool = True,
         bf16: bool = False,
     ) -> None:
@@ -66,7 +69,8 @@ class Population:
         check_ceiling("population", size, "The population size")
         WHOLE.check("The seed", seed)
         WHOLE.check("default_members", default_members)
-        self.seed = seed
+        FRACTION.check("draw_chance", draw_chance)
+        self.seed, self.draw_chance = seed, draw_chance
         self.device = _usable_device(device)
         what = f"The bookkeeping alone of {size:,} members"
         require_memory(what, size * LEAST_BYTES_PER_MEMBER, torch.device("cpu"), "Use fewer.")
@@ -168,8 +172,10 @@ class Population:
         rng = self.new_rng(f"tuned/{name}")
         values = [search.sample(rng) for _ in self.ids]
         if search.default is not None:
-            count = min(self.default_members, self.size)
-            values[:count] = [search.default] * count
+            is_near = self.draw_chance < 1 and isinstance(search.default, Spec)
+            draws = rng.random(self.size) < (0 if is_near else self.draw_chance)
+            draws[: self.default_members] = False
+            values = [own if draws[row] else search.default for row, own in enumerate(values)]
         return Tuned(name, values, search, self.device)
 
     def enrol(self, name: str, component: RowHolder) -> str:

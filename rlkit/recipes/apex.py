@@ -26,6 +26,7 @@ class ApexConfig(DQNConfig):
     max_lag: int = 2
 
     envs_per_member: int = 16
+    split_batch: bool = False  # Each member needs the whole ladder of epsilons.
     dueling: bool = True
     prioritized: bool = True
     n_steps: Tunable[int] = 3

@@ -44,6 +44,7 @@ class MADDPGConfig(DDPGConfig):
     init_random_frames: int = 2000
     batch_size: Tunable[int] = 128
     updates_per_frame: Tunable[float] = 0.0625
+    n_steps: Tunable[int] = 1
     final_lr_scale: float = 0.0
     depth: Tunable[int] = Integer(2, 3, default=2)
     width: Tunable[int] = Integer(32, 128, log=True, default=64)

@@ -26,7 +26,7 @@ class PPOConfig(OnPolicySettings):
 
     batch_size: Tunable[int] = tunable(256, "Steps in a minibatch", COUNT)
     num_epochs: Tunable[int] = tunable(8, "Passes over each rollout", COUNT)
-    lmbda: Tunable[float] = tunable(Uniform(0.9, 0.99, default=0.97), "GAE's lambda", FRACTION)
+    lmbda: Tunable[float] = tunable(Uniform(0.8, 0.99, default=0.97), "GAE's lambda", FRACTION)
     clip_epsilon: Tunable[float] = tunable(
         Uniform(0.1, 0.4, default=0.2),
         "The ratio's clip",

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import gymnasium as gym
 
@@ -63,7 +63,9 @@ class AgentSettings(NetworkSettings):
     wrappers: Sequence[Wrapper] = ENV.shared(
         (), "Wrappers around the env, the innermost first, as module:name", list
     )
-    envs_per_member: int = ENV.shared(1, "Copies of the env that each member steps", COUNT)
+    envs_per_member: int = ENV.shared(
+        1, "Copies of the env for an agent; members that share steps split them", COUNT
+    )
     # None stands for what is usual for the env.
     frame_skip: int | None = ENV.shared(
         None, "Simulator steps per action (default: 1; Atari: 4)", COUNT
@@ -96,7 +98,7 @@ class AgentSettings(NetworkSettings):
     frames_per_batch: int = shared(256, "A member's steps between rounds of updates", COUNT)
 
     control: bool = Section.EVOLUTION.shared(
-        False, "The anchor keeps its own weights too, to compare the winner with", formerly=False
+        True, "The anchor keeps its own weights too, to compare the winner with", formerly=False
     )
 
     eval_every: int = EVALUATION.shared(0, "Frames between logged evaluations; 0 for none", WHOLE)
@@ -190,17 +192,8 @@ class AgentSettings(NetworkSettings):
         1, "With members split: generations between the copies that restore a lost worker", COUNT
     )
 
-    def __new__(cls, **given: Any) -> Self:
-        # Only here can a default be told from the same value given on purpose.
-        self = super().__new__(cls)
-        vars(self)["_may_keep_more"] = "final_population" not in given
-        return self
-
     def __post_init__(self) -> None:
         super().__post_init__()
-        # By default, narrowing leaves no worker idle. It is settled here, so a resume keeps it.
-        if vars(self).pop("_may_keep_more", False) and self.population > 1 and self.splits_members:
-            object.__setattr__(self, "final_population", max(self.final_population, self.workers))
         if self.env is None:
             raise UsageError("No env is set. Name one, such as CartPole-v1.")
         for name, needed in NEEDS.items():

@@ -78,19 +78,52 @@ class RecipeConfig:
 
     evolve: bool = EVOLUTION.shared(True, "Evolve a population; if not, it is a random search")
     generations: int = EVOLUTION.shared(20, "Generations in the run", COUNT)
-    selection: str = EVOLUTION.shared("tournament", "Who is replaced by whom", SELECTIONS)
-    selection_margin: float = EVOLUTION.shared(
-        1.5, "The lead, in standard errors, that replaces", NON_NEGATIVE
+    # None stands for what `scheme_of` finds usual, which depends on what the members share.
+    selection: str | None = EVOLUTION.shared(
+        None,
+        "Who is replaced by whom (default: truncation if they share steps, else tournament)",
+        SELECTIONS,
+    )
+    selection_margin: float | None = EVOLUTION.shared(
+        None,
+        "The lead, in standard errors, that replaces (default: 0 if shared, else 1.5)",
+        NON_NEGATIVE,
+    )
+    replaced_share: float | None = EVOLUTION.shared(
+        None,
+        "With truncation: the share that is replaced (default: 0.5 on shared rollouts, else 0.25)",
+        Limits(0, 0.5, above_low=True),
+        formerly=0.25,
     )
     mutate: bool = EVOLUTION.shared(True, "Mutate clones")
     mutation_strength: float = EVOLUTION.shared(
         0.2, "A mutation's step, as a share of the range", POSITIVE
     )
+    architecture_chance: float | None = EVOLUTION.shared(
+        None,
+        "The chance that a clone's network changes (default: 0.1 on shared rollouts, else 0.3)",
+        FRACTION,
+        formerly=0.3,
+    )
+    redraw: float | None = EVOLUTION.shared(
+        None,
+        "The chance that a clone's value is drawn anew (default: 0.25 on shared rollouts, else 0)",
+        FRACTION,
+        formerly=0.0,
+    )
+    reversion: float | None = EVOLUTION.shared(
+        None,
+        "The chance that it goes back to its default if ratings are all noise (likewise 0.5, or 0)",
+        FRACTION,
+        formerly=0.0,
+    )
     weight_noise: float = EVOLUTION.shared(
         0.0, "Noise on a clone's weights, relative to them", NON_NEGATIVE
     )
-    final_population: int = EVOLUTION.shared(
-        2, "The population is halved until this many are left", COUNT
+    final_population: int | None = EVOLUTION.shared(
+        None,
+        "Halve the population until this many are left (default: all if they share steps)",
+        COUNT,
     )
     narrow_by: float = EVOLUTION.shared(0.3, "The share of the run by which that is done", SHARE)
     playoff_share: float = EVOLUTION.shared(

@@ -7,7 +7,7 @@ from rlkit.population import Choice, Integer, LogUniform, Tunable
 from rlkit.population.ranges import COUNT, FRACTION, NON_NEGATIVE, POSITIVE
 from rlkit.settings.agent import AgentSettings
 from rlkit.settings.base import RecipeConfig
-from rlkit.settings.fields import shared, tunable
+from rlkit.settings.fields import Section, shared, tunable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,8 +19,6 @@ class OnPolicySettings(AgentSettings):
     frames: int = 1_000_000
     envs_per_member: int = 8
     normalize_observations: bool = True
-    # A member learns nothing from another's rollouts, so the best one ends up with all the frames.
-    final_population: int = 1
     narrow_by: float = 0.45
     depth: Tunable[int] = Integer(1, 3, default=2)
     width: Tunable[int] = Integer(32, 128, log=True, default=64)
@@ -28,9 +26,15 @@ class OnPolicySettings(AgentSettings):
 
     frames_per_batch: int = shared(1024, "A member's steps in a rollout", COUNT)
     shared_rollouts: bool = shared(
-        False,
+        True,
         "Members learn from each other's steps, and split the envs and frames of one rollout",
         formerly=False,
+    )
+    fitness: str = Section.EVOLUTION.shared(
+        "auto",
+        "What rates members; auto is advantages if all learn from one pool",
+        ("auto", "advantages", "returns"),
+        formerly="returns",
     )
     normalize_rewards: bool = shared(True, "Scale rewards by the spread of the return")
     normalize_advantage: bool = shared(True, "Standardise the advantages of each update")
@@ -39,7 +43,7 @@ class OnPolicySettings(AgentSettings):
     )
     adam_eps: float = shared(1e-5, "Added to the root of Adam's second moment", POSITIVE)
     gamma: Tunable[float] = tunable(
-        Choice(0.98, 0.99, 0.997, 0.999, default=0.997), "The discount", FRACTION
+        Choice(0.9, 0.95, 0.98, 0.99, 0.997, 0.999, default=0.997), "The discount", FRACTION
     )
     entropy_coeff: Tunable[float] = tunable(
         LogUniform(1e-4, 3e-2, default=3e-3), "The weight of the entropy bonus", NON_NEGATIVE

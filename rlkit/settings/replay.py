@@ -21,14 +21,21 @@ class ReplaySettings(AgentSettings):
         "updates_per_frame",
     )
 
+    generations: int = 10  # They are rated on whole episodes, of which a member plays few.
+    playoff_share: float = 0.1  # An off-policy agent's return swings, so the last pick pays.
     init_random_frames: int = shared(1000, "Random steps in a buffer before learning starts", WHOLE)
     buffer_size: int = shared(1_000_000, "Transitions in a replay buffer", COUNT)
     shared_replay: bool = shared(True, "An evolving population has one buffer for all")
+    split_batch: bool = shared(
+        True, "Members that share a buffer split the envs and frames of one batch", formerly=False
+    )
     batch_size: Tunable[int] = tunable(256, "Transitions in an update", COUNT)
     updates_per_frame: Tunable[float] = tunable(
         1.0, "A member's updates per step in its buffer", POSITIVE
     )
-    n_steps: Tunable[int] = tunable(1, "Rewards summed before a target bootstraps", COUNT)
+    n_steps: Tunable[int] = tunable(
+        Choice(1, 2, 3, 5, 8, default=1), "Rewards summed before a target bootstraps", COUNT
+    )
     prioritized: bool = shared(False, "Replay steps with large errors more often")
     priority_alpha: Tunable[float] = tunable(
         0.6, "The power of the error in a step's chance", FRACTION, needs="prioritized"

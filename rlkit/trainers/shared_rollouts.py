@@ -11,6 +11,7 @@ from rlkit.data.batches import MASK, WEIGHT, Fields, check_members, from_fields,
 from rlkit.envs.variation import refuse_sharing
 from rlkit.errors import UsageError
 from rlkit.modules import Actor, View
+from rlkit.modules.memory import Memory
 from rlkit.modules.view import STATE
 from rlkit.population import Row, RowHolder
 from rlkit.trainers.trainer import Trainer
@@ -49,6 +50,10 @@ class SharedRollouts(RowHolder):
         # Per member, its memory in each of the pool's env slots; None before the first rollout.
         self._states: list[Tensor | None] = [None] * actor.population.size
         actor.population.enrol("shared_rollouts", self)
+        for memory in actor.modules():
+            if isinstance(memory, Memory):
+                # A state of another width would leak into the padding, which must stay 0.
+                memory.spec.watch(lambda member, _: self.write_row(member, {}))
 
     def register(self, trainer: Trainer) -> None:
         """Pool each of `trainer`'s rollouts, before any op at `batch_process`.

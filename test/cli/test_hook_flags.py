@@ -8,7 +8,9 @@ COUNTING = f"train ppo --env probe_envs:ProbeCounting-v0 {TINY_PPO} --out run"  
 
 
 def test_a_reached_return_finishes_the_run_and_more_frames_go_on():
-    result = rlkit(f"{COUNTING} --population 3 --stop-return 6 --as-test --json").json()
+    result = rlkit(
+        f"{COUNTING} --population 3 --no-shared-rollouts --stop-return 6 --as-test --json"
+    ).json()
     assert result["frames"] == result["reached_at"] == 96
     assert result["stopped_by"] == "a return of 6.00 over 20 episodes"
     assert json.loads(Path("run/curves.json").read_text())["finished"]

@@ -79,7 +79,7 @@ def test_a_diverged_seed_is_named_and_the_warning_has_a_line_of_its_own(monkeypa
             next(trainer.loss_module.parameters())[1] = torch.nan
         return trainer
 
-    monkeypatch.setattr("rlkit.launch.running.build_trainer", build_with_a_nan)
+    monkeypatch.setattr("rlkit.launch.running.build_as_given", build_with_a_nan)
     options = TINY_PPO.replace("--quiet", "--json")
     outcome = rlkit(f"train ppo --env Pendulum-v1 {options} --seeds 3")
     result = outcome.json()

@@ -10,6 +10,7 @@ from rlkit.errors import UsageError
 from rlkit.launch import scaling
 from rlkit.recipes import RECIPES, build_trainer
 from rlkit.runs import load_checkpoint, load_policy, read_manifest
+from rlkit.settings.scheme import scheme_of
 
 
 @pytest.fixture(autouse=True)
@@ -61,7 +62,9 @@ def test_a_run_goes_on_with_any_number_of_workers(tmp_path, engines):
 
 
 def test_a_workers_buffer_gets_the_whole_warm_up_and_sets_the_updates(engines):
-    trainer = build_trainer(short(workers=2, evolve=False, playoff_share=0.0, frames=320))
+    trainer = build_trainer(
+        short(workers=2, evolve=False, playoff_share=0.0, frames=320, split_batch=False)
+    )
     trainer.train()
     for own in engines[0].trainers():
         assert own.collector.init_random_frames * own.population.size == 32
@@ -99,10 +102,11 @@ def test_narrowing_below_the_workers_is_warned_of(caplog):
 def test_by_default_narrowing_leaves_no_worker_idle(tmp_path, caplog):
     def config(**settings):
         tiny = {"env": "CartPole-v1", "population": 4, "frames": 640, "logger": "none"}
+        tiny |= {"shared_rollouts": False}
         return RECIPES["ppo"](**tiny, envs_per_member=2, frames_per_batch=16, **settings)
 
-    assert config(workers=3, final_population=1).final_population == 1
-    assert config(workers=2, split="envs").final_population == config().final_population == 1
+    for settings in {"workers": 3, "final_population": 1}, {"workers": 2, "split": "envs"}, {}:
+        assert scheme_of(config(**settings)).final_population == 1
     assert [len(ids) for ids in train(config(workers=2), tmp_path).placement] == [1, 1]
     assert "narrows" not in caplog.text
     assert resume(tmp_path, workers=1, frames=800).population.size == 2

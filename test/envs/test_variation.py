@@ -70,6 +70,7 @@ def test_each_member_trains_in_its_own_env_and_is_evaluated_in_the_common_one(
 def with_curriculum(directory, stop_at=None, **settings):
     """The level moves what the env observes, and changes in the middle of episodes."""
     sizes = {"population": 3, "final_population": 3, "frames": 720, "selection_margin": 0.0}
+    sizes |= {"control": False}
     config = small(env_kwargs=PAY | {"length": 5}, maximize="pulls", **sizes | settings)
     with closing(build_trainer(config)) as trainer:
         env = trainer.collector.env

@@ -3,7 +3,7 @@ import pytest
 import torch
 from support.training import same_state, tiny_dqn, weights
 
-from rlkit.evolution import Mutate, WeightNoise
+from rlkit.evolution import Mutate, Ratings, Redraw, Reversion, WeightNoise
 from rlkit.modules import MLPSpec
 from rlkit.modules.weights import TARGET
 from rlkit.population import Choice, Integer, LogUniform, Population, Uniform
@@ -86,3 +86,53 @@ def test_weight_noise_after_a_change_of_shape_in_the_same_round_is_kept():
             population[1].set("network", MLPSpec(1, 6))
             WeightNoise(0.1, chance=chance)(population[1], np.random.default_rng(0))
     assert (weights(quiet, 1) != weights(noisy, 1)).all()
+
+
+@pytest.mark.parametrize("chance", [0.0, 0.3, 1.0])
+def test_a_reversion_puts_hyperparameters_that_have_a_default_back_to_it(chance):
+    population, rng, reverted = Population(1), np.random.default_rng(0), []
+    population.tune("lr", LogUniform(1e-4, 1e-2, default=1e-3))
+    population.tune("epochs", Integer(1, 4))
+    population.tune("network", MLPSpec(1, Integer(2, 12, default=4)))
+    member, others = population[0], {"epochs": 3, "network": MLPSpec(1, 9)}
+    for _ in range(300):
+        for name, value in (others | {"lr": 5e-3}).items():
+            member.set(name, value)
+        Reversion(chance)(member, rng)
+        reverted.append(member.values["lr"] == 1e-3)
+        assert others.items() <= member.values.items()
+    assert np.mean(reverted) == pytest.approx(chance, abs=0.07 * (0 < chance < 1))
+
+
+@pytest.mark.parametrize(
+    ("samples", "share"),
+    [
+        ([[0, 2], [4, 6]], 1 / 8),  # Errors of 1, and a variance of 8 between the means.
+        ([[0, 2], [0.5, 2.5]], 1),
+        ([[0], [9]], 1),
+        ([[0, 2], [4, 6], [np.nan, 1], []], 1 / 8),
+    ],
+)
+def test_reversion_goes_by_how_much_of_the_ratings_is_noise(samples, share):
+    assert Reversion(0.5).given(Ratings.from_samples(samples)).chance == pytest.approx(0.5 * share)
+
+
+def test_a_redraw_takes_hyperparameters_by_its_chance_and_leaves_the_network():
+    population, rng = Population(1), np.random.default_rng(0)
+    population.tune("share", Uniform(0, 1))
+    network = population.tune("network", SPACE)[0]
+    member, leaps = population[0], []
+    for _ in range(400):
+        member.set("share", 0.0)
+        Redraw(0.25)(member, rng)
+        leaps.append(member.values["share"] > 0.01)
+    assert np.mean(leaps) == pytest.approx(0.25, abs=0.06) and member.values["network"] == network
+
+
+def test_members_that_start_near_the_defaults_draw_only_some_values():
+    population = Population(400, draw_chance=0.25)
+    lr = population.tune("lr", LogUniform(1e-4, 1e-2, default=1e-3))
+    free = population.tune("free", Uniform(0, 1))
+    network = population.tune("network", MLPSpec(1, Integer(2, 12, default=5)))
+    assert lr[0] == 1e-3 and np.mean(lr.array() != 1e-3) == pytest.approx(0.25, abs=0.06)
+    assert len(set(free.values)) == 400 and set(network.values) == {MLPSpec(1, 5)}

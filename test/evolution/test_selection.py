@@ -97,6 +97,11 @@ def test_truncation_replaces_the_worst_share_from_the_best_share():
     assert pairs(Truncation(0.25), ratings) == {(1, 2), (1, 5), (4, 2), (4, 5)}
 
 
+def test_truncation_can_take_its_parents_from_a_smaller_share():
+    found = pairs(Truncation(0.5, parents=0.25), rated(5, 0, 7, 3, 1, 6, 2, 4))
+    assert found == {(child, parent) for child in (1, 3, 4, 6) for parent in (2, 5)}
+
+
 def test_multi_frequency_groups_evolve_in_their_own_turns():
     selection, rng = MultiFrequency((1, 3)), np.random.default_rng(0)
     means = [8, 7, 6, 5, 4, 3, 2, 1]

@@ -150,7 +150,8 @@ def test_the_other_instruction_sets_give_them_too(use_build, name, case):
 def test_a_member_that_diverges_stays_so_and_harms_no_other(case):
     ends = []
     for poisoned in False, True:
-        own = {} if case.startswith("ppo") else {"shared_replay": False, "frames": 900}
+        own = {"shared_replay": False, "frames": 900}
+        own = {"shared_rollouts": False} if case.startswith("ppo") else own
         with closing(build(case, **own)) as trainer:
             if poisoned:
                 poison(trainer.population, 3)

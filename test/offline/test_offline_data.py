@@ -147,7 +147,9 @@ def test_mixed_actions_are_refused(tmp_path):
 
 
 def test_a_saved_buffer_gives_its_steps_with_the_envs_own_rewards(tmp_path):
-    saved = train(short("dqn", reward_scale=0.25), tmp_path).modules["replay"].state_dict()
+    saved = (
+        train(short("dqn", reward_scale=0.25, n_steps=1), tmp_path).modules["replay"].state_dict()
+    )
     trainer = build_trainer(cql(tmp_path))
     for name, values in held(trainer).items():
         if name != "is_init":

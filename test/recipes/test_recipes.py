@@ -90,7 +90,8 @@ def test_fitness_episodes_count_against_the_budget_and_logged_evaluations_do_not
     trainer = build_trainer(config)
     trainer.train()
     assert trainer.modules["evolution"].history[0]["members"][0]["samples"] == 3
-    assert len(steps) == trainer.collected_frames + 2 * 5 * 4
+    logged, compared = 2 * 5 * 4, len({trainer.population.best().id, 0}) * 5 * 4
+    assert len(steps) == trainer.collected_frames + logged + compared
     assert trainer.collected_frames <= 160
 
 

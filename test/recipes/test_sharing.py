@@ -8,9 +8,11 @@ import pytest
 from support.cli import rlkit
 from support.core import assert_same_state
 
+from rlkit.distributed import CollectorWorkers
 from rlkit.recipes import RECIPES, build_trainer, resume, train
+from rlkit.settings.scheme import scheme_of
 
-SMALL = {"shared_rollouts": True, "population": 4, "final_population": 4, "width": 8, "depth": 1}
+SMALL = {"population": 4, "width": 8, "depth": 1}
 SMALL |= {"envs_per_member": 8, "frames_per_batch": 64, "frames": 256, "playoff_share": 0}
 CASES = {
     "ppo": ("ppo", {"env": "CartPole-v1", "curiosity": True, "max_kl": 0.1}),
@@ -67,15 +69,57 @@ def test_a_run_goes_on_with_other_workers(split, first, then, tmp_path):
         assert "shared_rollouts" in trainer.population.components
 
 
+@pytest.mark.parametrize(
+    ("recipe", "settings", "expected"),
+    [
+        ("ppo", {}, ("advantages", "truncation", 0, 8)),
+        ("ppo", {"workers": 2}, ("returns", "truncation", 0, 8)),
+        ("ppo", {"workers": 1}, ("returns", "truncation", 0, 8)),
+        ("ppo", {"final_population": 3}, ("advantages", "truncation", 0, 3)),
+        ("ppo", {"shared_rollouts": False}, ("returns", "tournament", 1.5, 1)),
+        ("impala", {}, ("returns", "tournament", 1.5, 1)),
+        ("dqn", {"selection": "tournament"}, ("returns", "tournament", 0, 8)),
+        ("dqn", {"shared_replay": False, "workers": 4}, ("returns", "tournament", 1.5, 4)),
+    ],
+)
+def test_what_members_share_decides_the_settings_that_are_not_given(recipe, settings, expected):
+    own = scheme_of(RECIPES[recipe](env="CartPole-v1", population=8, **settings))
+    assert (own.fitness, own.selection, own.selection_margin, own.final_population) == expected
+
+
+@pytest.mark.parametrize(("split_batch", "envs"), [(True, 2), (False, 8)])
+def test_members_that_share_a_buffer_split_one_agents_envs(split_batch, envs):
+    settings = RECIPES["dqn"](env="CartPole-v1", population=4, split_batch=split_batch)
+    with closing(build_trainer(settings)) as trainer:
+        assert trainer.collector.collect().shape == (4, envs, 32)
+
+
+def test_workers_added_by_hand_make_do_with_the_envs_that_a_member_has(caplog):
+    with closing(build_trainer(config("pg", vectorize=False))) as trainer:
+        (workers := CollectorWorkers(4)).register(trainer)
+    assert workers.workers == 2 and "leaves work for 2 of the 4 workers" in caplog.text
+
+
 def test_a_recipe_that_cannot_share_says_so(caplog):
     build_trainer(RECIPES["impala"](env="CartPole-v1", population=2, workers=0)).close()
     assert "only from its own rollouts, since impala cannot share them" in caplog.text
 
 
+def test_a_policy_that_cannot_share_runs_and_is_stored_with_the_other_scheme(
+    tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr("rlkit.launch.sharing.Actor", type("AnotherActor", (), {}))
+    with closing(train(config("pg", frames=1024), tmp_path, progress=False)) as trainer:
+        assert trainer.loop.sharing is None and trainer.collector.env.envs_per_member == 8
+    stored = json.loads((tmp_path / "run.json").read_text())["config"]
+    assert (stored["shared_rollouts"], stored["selection"]) == (False, "tournament")
+    assert "only from its own rollouts, since its policy is a" in caplog.text
+
+
 @pytest.mark.parametrize("evolve", ["--control", "--no-evolve"])
 def test_the_result_sets_the_winner_beside_the_defaults(evolve, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    line = "train ppo --env CartPole-v1 --population 4 --final-population 4 --shared-rollouts"
+    line = "train ppo --env CartPole-v1 --population 4"
     result = rlkit(f"{line} --frames 2048 --eval-episodes 4 {evolve} --json --out run").json()
     versus = result["versus_defaults"]
     assert versus["winner"] == pytest.approx(result["mean_return"])

@@ -26,7 +26,7 @@ SMALL = {
     "final_lr_scale": 0.1,
     "logger": "none",
 }
-PPO = PPOConfig(**SMALL, frames=64, num_epochs=1)
+PPO = PPOConfig(**SMALL, frames=64, num_epochs=1, shared_rollouts=False)
 DQN = DQNConfig(
     **SMALL, frames=64, updates_per_frame=0.1, init_random_frames=16, shared_replay=False
 )
@@ -64,7 +64,7 @@ def evolved(request, tmp_path_factory):
             options["mutation"] = evolution.Mutate(architecture=1)
             options["fitness"] = lambda member: -member.id
             options["narrowing"] = lambda size, progress: 4 if progress < 0.4 else 2
-            super().__init__(population, **options)
+            super().__init__(population, **options | {"control": None, "anchor": False})
 
         def register(self, trainer):
             super().register(trainer)
@@ -113,8 +113,8 @@ def test_a_line_that_shared_a_buffer_is_replayed_over_all_members_frames(tmp_pat
     def swap(ratings, rng):
         return {0: 1, 1: 0}
 
-    monkeypatch.setattr(evolution, "Tournament", lambda margin: swap)
-    changes = {"population": 2, "final_population": 2, "frames": 640, "generations": 4}
+    monkeypatch.setattr(evolution, "Truncation", lambda *_, **__: swap)
+    changes = {"population": 2, "anchor": False, "frames": 640, "generations": 4}
     trainer = train(dataclasses.replace(DQN, shared_replay=True, **changes), tmp_path)
     config = read(tmp_path / "schedule.toml", seed=7)
     changed_at = {
@@ -137,7 +137,7 @@ def test_a_replay_resumes_exactly(evolved, tmp_path, monkeypatch):
         return trainer
 
     with monkeypatch.context() as patch:
-        patch.setattr(running, "build_trainer", stopping)
+        patch.setattr(running, "build_as_given", stopping)
         assert train(config, tmp_path / "broken").collected_frames == 208
     resumed = running.resume(tmp_path / "broken", progress=False)
     assert same_state(whole.population.state_dict(), resumed.population.state_dict())
@@ -164,7 +164,7 @@ def test_an_unfinished_run_gives_the_best_so_far(tmp_path, monkeypatch):
         trainer.register_op("post_steps", trainer.request_stop, every=2)
         return trainer
 
-    monkeypatch.setattr(running, "build_trainer", stopping)
+    monkeypatch.setattr(running, "build_as_given", stopping)
     best = train(dataclasses.replace(PPO, population=2, frames=640), tmp_path).population.best()
     winner, schedule = write_winner_configs(tmp_path)
     assert winner.read_text().startswith(f"# Member {best.id}, the best at frame 64")

@@ -26,5 +26,5 @@ def test_the_winners_file_has_no_ranges_and_begins_with_what_was_searched(tmp_pa
     train(short(frames=320), tmp_path)
     written = tomllib.loads((tmp_path / "winner.toml").read_text())
     assert not [name for name, value in written.items() if isinstance(value, dict) and value]
-    searched = {"depth", "width", "activation", "lr", "gamma", "tau", "epsilon_end"}
-    assert set(list(written)[2:9]) == searched
+    searched = {"depth", "width", "activation", "lr", "gamma", "tau", "n_steps", "epsilon_end"}
+    assert set(list(written)[2:10]) == searched

@@ -32,6 +32,7 @@ from rlkit.recipes import DQNConfig, build_trainer
 from rlkit.runs import load_checkpoint, read_manifest
 from rlkit.settings.config_file import config_to_data, read_config_file
 from rlkit.settings.fields import defaults_of
+from rlkit.settings.scheme import with_scheme
 
 TESTS = Path(__file__).parents[1]
 CASES = {
@@ -121,12 +122,13 @@ def test_five_rounds_of_saving_and_loading_change_no_setting(recipe, tmp_path):
         for batches in range(2, 7):
             trainer = resume(tmp_path)
             assert trainer.collected_frames == batches * first.collected_frames
-    assert trainer.collector.env.envs_per_member == 4
+    assert trainer.collector.env.envs_per_member == first.collector.env.envs_per_member == 1
     assert [m.values for m in trainer.population] == [m.values for m in first.population]
     assert stored.items() <= files(tmp_path).items()
     kind, values = read_config_file(tmp_path / "config.toml")
-    assert config_to_data(kind(**values)) == config_to_data(config)
-    assert read_manifest(tmp_path)["config"] == json.loads(json.dumps(config_to_data(config)))
+    settled = config_to_data(with_scheme(config))
+    assert config_to_data(kind(**values)) == settled
+    assert read_manifest(tmp_path)["config"] == json.loads(json.dumps(settled))
 
 
 def test_an_env_that_ignores_its_seed_restarts_its_episodes_and_says_so(tmp_path, caplog):
@@ -173,6 +175,7 @@ def test_stored_settings_outlast_the_defaults_and_later_ones_take_theirs(tmp_pat
     manifest = read_manifest(tmp_path)
     # What is left out is unset, so a default of None must stay None in every later version.
     unset = {name for name, default in defaults_of(DQNConfig).items() if default is None}
+    unset -= {"selection", "selection_margin", "final_population"}  # A population stores these.
     assert manifest["config"].keys() == DQNConfig.settings().keys() - unset | {"env"}
     assert manifest["packages"]["torch"] == metadata.version("torch")
     stored_loss = manifest["config"]["loss_function"]

@@ -116,7 +116,7 @@ def test_no_slate_has_a_repeat_in_warm_up_or_exploration(env):
     for warming_up in True, False:
         assert collector.warming_up == warming_up
         batch = collector.collect()
-        slates = batch["action"].reshape(256, -1)
+        slates = batch["action"].reshape(batch.numel(), -1)
         assert slates.sort().values.diff().all() and len(slates[:, -1].unique()) >= 3
         assert torch.equal(batch["click"], batch["next", "observation", "click"])
 

@@ -180,7 +180,9 @@ def assert_same_state(actual, expected, tolerance=0.0):
     for path, value in expected.items():
         if isinstance(value, torch.Tensor):
             assert actual[path].shape == value.shape, path
-            assert torch.allclose(actual[path], value, rtol=0, atol=tolerance), path
+            assert torch.allclose(
+                actual[path], value, rtol=0, atol=tolerance, equal_nan=path.endswith("scores")
+            ), path
         else:
             assert actual[path] == value, path
 

@@ -69,14 +69,14 @@ def once_at(trainer, frames, action, stage="post_steps"):
 @contextmanager
 def at_frame(frames, action, stage="post_steps"):
     """Recipes that are run in here call `action(trainer)` once they have spent `frames`."""
-    build = running.build_trainer
+    build = running.build_as_given
 
     def build_with_op(config):
         trainer = build(config)
         once_at(trainer, frames, action, stage)
         return trainer
 
-    with patch.object(running, "build_trainer", build_with_op):
+    with patch.object(running, "build_as_given", build_with_op):
         yield
 
 

@@ -173,6 +173,7 @@ def test_a_run_that_learns_nothing_says_so_also_after_a_resume(tmp_path, caplog)
 def test_members_of_an_endless_env_evolve_by_reward_per_step(workers, tmp_path, caplog):
     search = {"lr": LogUniform(1e-5, 0.05, default=1e-5), "width": Integer(4, 8), "gamma": 0.5}
     search |= {"population": 4, "final_population": 2, "envs_per_member": 8, "workers": workers}
+    search |= {"shared_rollouts": False}
     endless = config(env={"length": 0}, frames=16_000, frames_per_batch=200, **search)
     with inline_workers():
         trainer = train(endless, tmp_path / "whole")

@@ -1,5 +1,7 @@
 """The hook that moves a trainer's collection into worker processes."""
 
+import logging
+
 from rlkit.collectors import Collector
 from rlkit.collectors.collector import hand_over
 from rlkit.distributed.engines.engine import Engine
@@ -8,6 +10,8 @@ from rlkit.distributed.rollouts.pipeline import Pipeline
 from rlkit.errors import UsageError
 from rlkit.population.ranges import COUNT, WHOLE
 from rlkit.trainers import Trainer
+
+log = logging.getLogger(__name__)
 
 
 class CollectorWorkers:
@@ -38,6 +42,13 @@ class CollectorWorkers:
     def register(self, trainer: Trainer | Collector) -> None:
         """Take over the envs of a trainer's collector, or of a collector that stands alone."""
         collector = trainer if isinstance(trainer, Collector) else trainer.collector
+        envs = collector.env.envs_per_member
+        if envs < self.workers <= collector.pooled_envs:
+            log.warning(
+                f"The members split {collector.pooled_envs} envs, which leaves work for {envs} of "
+                f"the {self.workers} workers. To use all, set the config's workers instead."
+            )
+            self.workers = envs
         self._check(collector)
         pipeline = Pipeline(collector, self.engine, self.workers, self.threads, self.max_lag)
         self.engine.check(self.workers, threads=self.threads)

@@ -1,0 +1,67 @@
+"""How a population evolves where its config leaves that open. It depends on what members share."""
+
+from dataclasses import asdict, dataclass, fields, replace
+
+from rlkit.settings.agent import AgentSettings
+from rlkit.settings.base import Config, RecipeConfig, altered
+from rlkit.settings.on_policy import OnPolicySettings, shares_rollouts
+from rlkit.settings.replay import ReplaySettings, shares_replay
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """The settings of these names. The defaults are for members that each learn alone."""
+
+    fitness: str = "returns"
+    selection: str = "tournament"
+    selection_margin: float = 1.5
+    replaced_share: float = 0.25
+    architecture_chance: float = 0.3
+    redraw: float = 0.0
+    reversion: float = 0.0
+    final_population: int = 2
+
+
+# A poor member costs few frames on one pool, so a slight lead replaces it.
+ON_SHARED_REPLAY = Scheme(selection="truncation", selection_margin=0.0)
+# Members that drift apart learn little from each other's rollouts, so they are kept alike.
+ON_SHARED_ROLLOUTS = replace(
+    ON_SHARED_REPLAY, replaced_share=0.5, architecture_chance=0.1, redraw=0.25, reversion=0.5
+)
+
+
+def scheme_of(config: RecipeConfig) -> Scheme:
+    given = {each.name: getattr(config, each.name, None) for each in fields(Scheme)}
+    chosen = {name: value for name, value in given.items() if value not in (None, "auto")}
+    return replace(_usual(config), **chosen)
+
+
+def with_scheme(config: Config) -> Config:
+    """For a run to store, so that it resumes under the scheme that it began with.
+
+    The fitness stays open, since a resume with other workers may need another.
+    """
+    if config.population == 1:
+        return config
+    settings = asdict(scheme_of(config))
+    del settings["fitness"]
+    return altered(config, **settings)
+
+
+def draw_chance(config: RecipeConfig) -> float:
+    """Evolution on shared rollouts starts near the defaults, and mutates its way out from there."""
+    return 0.5 if shares_rollouts(config) and config.evolve and config.default_members else 1.0
+
+
+def _usual(config: RecipeConfig) -> Scheme:
+    if not isinstance(config, AgentSettings):
+        return Scheme()
+    size, shards = config.population, config.workers if config.splits_members else 0
+    if shares_rollouts(config):
+        # Advantages are of the reward, and are compared within one process.
+        fitness = "returns" if shards or config.maximize or config.minimize else "advantages"
+        return replace(ON_SHARED_ROLLOUTS, fitness=fitness, final_population=size)
+    if isinstance(config, ReplaySettings) and shares_replay(config):
+        return replace(ON_SHARED_REPLAY, final_population=size)
+    # On-policy, the best member needs all the frames. No worker is left idle, though.
+    return Scheme(final_population=max(1 if isinstance(config, OnPolicySettings) else 2, shards))
