@@ -167,6 +167,8 @@ def _versus_rows(versus: VersusDefaults | None, winner: Member) -> Rows:
         low, high = versus["interval"]
         lead += f" (95% interval {figure(low)} to {figure(high)}): {verdict(versus)}"
     kept = f"{figure(versus['defaults'])} on the same episodes, by the member that kept them"
+    if "measure" in versus:
+        kept = f"{versus['measure']} = {kept}"
     return [("Defaults", kept), ("Winner's lead", lead)]
 
 

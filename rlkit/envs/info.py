@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from rlkit.envs.adapters import GymStep
-from rlkit.envs.calls import step_result
+from rlkit.envs.calls import BAD_STEP, ContractError
 from rlkit.errors import UsageError
 
 Info = dict[str, float]
@@ -20,18 +20,21 @@ InfoTable = dict[str, np.ndarray]
 
 SUM, MEAN = "sum:", "mean:"
 MOST_LEVELS = 3
+# Asking for these first is several times faster than `isinstance(value, Real)`.
+PLAIN = frozenset({float, int, bool, np.float64})
 # Beyond this, the squares in a variance overflow.
 LARGEST = 1e100
 
 
 def as_number(value: Any) -> float | None:
     """None unless it is one finite number or truth value."""
-    if type(value) is not float:
-        if isinstance(value, np.ndarray | Tensor) and value.shape in ((), (1,)):
+    if type(value) not in PLAIN:
+        if isinstance(value, np.generic) or (
+            isinstance(value, np.ndarray | Tensor) and value.shape in ((), (1,))
+        ):
             value = value.item()
-        if not isinstance(value, Real | np.bool_):
+        if type(value) not in PLAIN and not isinstance(value, Real):
             return None
-        value = value.item() if isinstance(value, np.generic) else value
     return float(value) if -LARGEST < value < LARGEST else None
 
 
@@ -50,7 +53,8 @@ def of_copy(info: Any, index: int) -> dict[Any, Any]:
     own = {}
     for key, values in info.items() if isinstance(info, Mapping) else ():
         is_mask = isinstance(key, str) and key.startswith("_") and key[1:] in info
-        if is_mask or ((mask := info.get(f"_{key}")) is not None and not mask[index]):
+        mask = info.get(f"_{key}")
+        if is_mask or (isinstance(mask, np.ndarray) and not mask[index]):
             continue
         if isinstance(values, Mapping):
             own[key] = of_copy(values, index)
@@ -83,7 +87,7 @@ class Totals:
         self._counts = dict.fromkeys(self._sums, 0)
 
     def add(self, info: Any) -> None:
-        if not (type(info) is dict or isinstance(info, Mapping)):
+        if type(info) is not dict and not isinstance(info, Mapping):
             return
         for key in self._sums:
             if key in info:
@@ -115,10 +119,15 @@ class KeepTotals(gym.Wrapper[Any, Any, Any, Any]):
         return self.env.reset(**options)
 
     def step(self, action: Any) -> GymStep:
-        observation, reward, terminated, truncated, info = step_result(self.env.step(action))
+        result = self.env.step(action)
+        try:
+            observation, reward, terminated, truncated, info = result
+        except (TypeError, ValueError):
+            raise ContractError(BAD_STEP) from None
         self._totals.add(info)
-        if terminated or truncated:
-            info = {**(info if isinstance(info, Mapping) else {}), **self._totals.read()}
+        if not (terminated or truncated):
+            return result
+        info = {**(info if isinstance(info, Mapping) else {}), **self._totals.read()}
         return observation, reward, terminated, truncated, info
 
 

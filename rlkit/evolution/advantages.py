@@ -7,6 +7,7 @@ import torch
 from tensordict import TensorDictBase
 
 from rlkit.data.batches import MASK
+from rlkit.envs.measure import measure_of
 from rlkit.errors import UsageError
 from rlkit.evolution.fitness import Fitness, Samples
 from rlkit.population import Population
@@ -34,6 +35,11 @@ class Advantages(Fitness):
         self._fresh = 0
 
     def attach(self, trainer: Trainer) -> None:
+        if key := measure_of(trainer.collector).key:
+            raise UsageError(
+                f"Advantages are of the reward, but this run goes by {key}. Use TrainingReturns; "
+                "in a recipe, leave fitness at auto."
+            )
         learners = trainer.loop.learners()
         if any(learner.loop.sharing is None for learner in learners):
             raise UsageError(

@@ -4,6 +4,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from rlkit.collectors.scores import info_of
+from rlkit.envs.measure import RETURN, measure_of
 from rlkit.envs.pool import SEED_LIMIT
 from rlkit.evolution.lineage import VersusDefaults
 from rlkit.intervals import mean_interval
@@ -44,13 +48,21 @@ class Control:
         log = trainer.collector.episodes
         cut: dict[str, Any] = {"max_episode_steps": ENDLESS_STEPS} if log.is_endless else {}
         with closing(trainer.collector.evaluator(envs_per_member=side_by_side, **cut)) as evaluator:
-            winner, defaults = evaluator(self.episodes, seed=seed, members=sorted({*rows}))[rows]
+            returns = evaluator(self.episodes, seed=seed, members=sorted({*rows}))
+        measure = measure_of(trainer.collector)
+        scores = measure.scores(returns, info_of(evaluator))[rows]
+        if not (paired := ~np.isnan(scores).any(0)).any():
+            measure, scores, paired = RETURN, returns[rows], ~paired  # No episode had the key.
+        winner, defaults = scores[:, paired]
         leads = winner - defaults
-        return VersusDefaults(
+        versus = VersusDefaults(
             control=control.id,
-            winner=float(winner.mean()),
-            defaults=float(defaults.mean()),
+            winner=measure.value(float(winner.mean())),
+            defaults=measure.value(float(defaults.mean())),
             difference=float(leads.mean()),
-            interval=list(mean_interval(leads.tolist())) if self.episodes > 1 else None,
-            episodes=self.episodes,
+            interval=list(mean_interval(leads.tolist())) if len(leads) > 1 else None,
+            episodes=len(leads),
         )
+        if measure.key:
+            versus["measure"] = measure.key
+        return versus

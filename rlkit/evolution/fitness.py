@@ -10,6 +10,7 @@ import numpy as np
 from rlkit.collectors import Evaluator
 from rlkit.collectors.scores import samples_of
 from rlkit.envs import PopulationEnv
+from rlkit.envs.variation import variation_of
 from rlkit.errors import RlkitError
 from rlkit.evolution.ratings import Ratings
 from rlkit.population import Member
@@ -78,6 +79,11 @@ class TrainingReturns(Fitness):
 
     def __call__(self, trainer: Trainer, since: int) -> Samples:
         samples, record = [], trainer.collector.episodes
+        if not (since or record.measure.key) and variation_of(trainer.collector).differing():
+            log.warning(
+                "The members' envs differ, so their training returns may not compare. Rate them "
+                "by EvaluationReturns, or make the env with maximize or minimize."
+            )
         for row in range(trainer.population.size):
             episodes = record.records(row)
             fresh = sum(episode.ended_at > since for episode in episodes)

@@ -35,9 +35,12 @@ class VersusDefaults(TypedDict):
     winner: float
     defaults: float
     difference: float
+    """The winner's lead, which is positive if it is better."""
     interval: list[float] | None
     """Student's 95% interval for the difference, over episodes; None if there was only one."""
     episodes: int
+    measure: NotRequired[str]
+    """The key of `info` that these are of, in place of the return."""
 
 
 def verdict(versus: VersusDefaults) -> str:

@@ -8,6 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from rlkit.collectors.scores import samples_of
+from rlkit.envs.variation import variation_of
 from rlkit.evolution.ratings import Ratings
 from rlkit.population.ranges import COUNT, Limits
 from rlkit.trainers import Trainer
@@ -24,7 +25,8 @@ class Playoff:
 
     Args:
         share: The share of the budget kept for it.
-        finalists: How many of the members with the best training returns take part.
+        finalists: How many of the members with the best training returns take part. All do if
+            their envs differ, since those returns then do not compare.
         episodes: The most that each plays.
     """
 
@@ -56,11 +58,15 @@ class Playoff:
             reserve = left % (size * trainer.collector.env.envs_per_member) if left > 0 else 0
         trainer.reserved_frames = reserve
 
+    def _finalists(self, trainer: Trainer) -> int:
+        are_unlike = variation_of(trainer.collector).differing()
+        return trainer.population.size if are_unlike else self.finalists
+
     def _least_frames(self, trainer: Trainer) -> float:
         """The frames that the shortest valid play-off would take, going by recent episodes."""
         log, size = trainer.collector.episodes, trainer.population.size
         lengths = [episode.length for row in range(size) for episode in log.of(row)[-5:]]
-        episodes = min(FEWEST_EPISODES, self.episodes) * min(self.finalists, size)
+        episodes = min(FEWEST_EPISODES, self.episodes) * min(self._finalists(trainer), size)
         return episodes * fmean(lengths) if lengths else math.inf
 
     def play(
@@ -75,7 +81,7 @@ class Playoff:
         scores, finite = np.nan_to_num(population.scores, nan=-np.inf), population.finite()
         ranking = ranking or np.argsort(-scores, kind="stable").tolist()
         leaders = [row for row in ranking if finite[row]]
-        leaders = sorted(leaders, key=lambda row: row != seeded)[: self.finalists]
+        leaders = sorted(leaders, key=lambda row: row != seeded)[: self._finalists(trainer)]
         if len(leaders) < 2 or (trainer.ending is not None and trainer.ending.rated):
             return None
         # One episode at a time, so that little is lost when the frames run out.

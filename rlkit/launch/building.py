@@ -9,7 +9,7 @@ from rlkit.distributed.members.trainer import ShardedTrainer
 from rlkit.distributed.rollouts.collector_workers import CollectorWorkers
 from rlkit.launch import scaling, sizes
 from rlkit.launch.agents import build_agents, call_build
-from rlkit.launch.env_ranges import with_env_ranges
+from rlkit.launch.env_ranges import add_common_scores, with_env_ranges
 from rlkit.launch.evaluation import add_evaluation, without_evaluation
 from rlkit.launch.evolution import add_evolution
 from rlkit.launch.schedules import add_schedules
@@ -41,6 +41,7 @@ def build_as_given(config: RecipeConfig) -> Trainer:
     if isinstance(config, AgentSettings) and collected is not config:
         trainer.collector.pooled_envs = config.envs_per_member
     warn_if_never_shared(config)
+    add_common_scores(trainer)
     warn_of_unsearched(config)
     return trainer
 

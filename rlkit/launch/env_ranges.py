@@ -4,8 +4,10 @@ import logging
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from rlkit.envs.sources import EnvSource
-from rlkit.envs.variation import has_ranges
+from rlkit.envs.variation import has_ranges, variation_of
 from rlkit.errors import UsageError
 from rlkit.multiagent.sources import GameSource
 from rlkit.population import Range
@@ -13,11 +15,14 @@ from rlkit.population.ceilings import is_reopening
 from rlkit.settings.agent import AgentSettings
 from rlkit.settings.base import Config, altered
 from rlkit.settings.env_ranges import as_range, may_be_range
+from rlkit.trainers import Trainer
 
 log = logging.getLogger(__name__)
 
 SHARING = {"shared_rollouts": "rollouts", "shared_replay": "replay buffer"}
-FITNESS_EPISODES = 5
+FITNESS_EPISODES = 10
+# What a reward teaches shows only once a member has learned it, so members are dropped late.
+NARROW_BY = 0.8
 
 
 def with_env_ranges(config: Config) -> Config:
@@ -50,8 +55,31 @@ def with_env_ranges(config: Config) -> Config:
         )
     # Training episodes would favour a member that has made its own task easier.
     episodes = config.fitness_episodes or FITNESS_EPISODES
-    unshared = dict.fromkeys(shared, False)
-    return altered(config, env_kwargs=arguments, fitness_episodes=episodes, **unshared)
+    changes: dict[str, Any] = dict.fromkeys(shared, False)
+    if config.narrow_by == type(config).narrow_by:
+        changes["narrow_by"] = NARROW_BY
+    return altered(config, env_kwargs=arguments, fitness_episodes=episodes, **changes)
+
+
+def add_common_scores(trainer: Trainer) -> None:
+    """Where members' envs differ, have `population.best()` go by their latest common rating."""
+    evolution, population = trainer.modules.get("evolution"), trainer.population
+    if evolution is None or not variation_of(trainer.collector).differing():
+        return
+
+    def show(*batch: Any) -> None:
+        for record in reversed(evolution.history):
+            members = {each["id"]: each for each in record["members"]}
+            if record["kind"] == "generation" and any(m["samples"] for m in members.values()):
+                # A clone stands where its parent did.
+                own = [members[id_] for id_ in population.ids]
+                rated = [m if m["parent"] is None else members[m["parent"]] for m in own]
+                population.scores = np.array([each["fitness"] for each in rated], float)
+                return
+
+    # Collecting sets the scores to the training episodes', and a generation gives new ratings.
+    for stage in "pre_steps_log", "post_steps":
+        trainer.register_op(stage, show)
 
 
 def _default_arguments(env: Any) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Evolution, as a config's settings describe it."""
 
+from rlkit.envs.measure import measure_of
 from rlkit.evolution import (
     Advantages,
     Control,
@@ -86,7 +87,7 @@ def _fitness(config: RecipeConfig, trainer: Trainer) -> Fitness | None:
     """What members are compared on; None for their training returns."""
     if config.recipe.fitness is not None:
         return config.recipe.fitness(config, trainer)
-    if getattr(trainer.collector.policy, "seats", None):
+    if getattr(trainer.collector.policy, "seats", None) and not measure_of(trainer.collector).key:
         return SelfPlay(trainer)
     if config.fitness_episodes:
         return EvaluationReturns(config.fitness_episodes)

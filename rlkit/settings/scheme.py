@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass, fields, replace
 
+from rlkit.envs.variation import has_ranges
 from rlkit.settings.agent import AgentSettings
 from rlkit.settings.base import Config, RecipeConfig, altered
 from rlkit.settings.on_policy import OnPolicySettings, shares_rollouts
@@ -63,5 +64,8 @@ def _usual(config: RecipeConfig) -> Scheme:
         return replace(ON_SHARED_ROLLOUTS, fitness=fitness, final_population=size)
     if isinstance(config, ReplaySettings) and shares_replay(config):
         return replace(ON_SHARED_REPLAY, final_population=size)
+    if has_ranges(config.env_kwargs):
+        # A sole survivor would be the anchor, unless a few episodes clearly beat it.
+        return Scheme(final_population=max(2, shards))
     # On-policy, the best member needs all the frames. No worker is left idle, though.
     return Scheme(final_population=max(1 if isinstance(config, OnPolicySettings) else 2, shards))

@@ -29,7 +29,12 @@ class InfoCheck:
         self._watches_gaps = bool(self._measure.key)
 
     def before_training(self) -> None:
-        if not self._unseen or self._trainer.collected_frames:
+        if not self._unseen:
+            return
+        if self._trainer.collected_frames:
+            # It was checked when it began. By now a policy may avoid what a sum counts.
+            if self._trainer.collector.episodes.has_episodes:
+                self._unseen = []
             return
         infos: list[Mapping[str, float]] = []
         left = MOST_TRIAL_FRAMES
@@ -71,13 +76,12 @@ class InfoCheck:
         keys = sorted({each for info in infos for each in info if not is_total(each)})
         listed = ", ".join(map(repr, keys[:MOST_LISTED])) + ", ..." * (len(keys) > MOST_LISTED)
         found = f"At their ends it had: {listed}." if keys else "At their ends it had no numbers."
-        where = "in" if is_total(name) else "at the end of"
-        advice = (
-            "" if is_total(name) else f" For a key of other steps, use sum:{key} or mean:{key}."
-        )
+        where, advice = "at the end of", f"For a key of other steps, use sum:{key} or mean:{key}."
+        if is_total(name):
+            where, advice = "in", "If it is a rare event's, have the other steps give 0."
         raise UsageError(
             f"The info of {self._trainer.collector.env.name} had no number {key!r} {where} "
-            f"{len(infos)} episode{'s' * (len(infos) > 1)}. {found}{advice}"
+            f"{len(infos)} episode{'s' * (len(infos) > 1)}. {found} {advice}"
         )
 
 

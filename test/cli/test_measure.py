@@ -7,9 +7,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from support.cli import TINY_PPO, rlkit
-from support.metrics import LEVER, Lever, small
+from support.metrics import LEVER, Lever, Levers, always, small
 
 from rlkit.errors import UsageError
+from rlkit.evolution import Control
 from rlkit.recipes import build_trainer, train
 from rlkit.runs import write_report
 from rlkit.trainers import info_check
@@ -66,6 +67,13 @@ def test_it_is_refused_in_training_if_no_trial_episode_ends(monkeypatch):
         assert 0 < trainer.collected_frames < 100
 
 
+def test_a_resumed_run_is_not_refused_for_an_event_that_has_become_rare():
+    with closing(build_trainer(small(minimize="sum:crash"))) as trainer:
+        trainer.loop.train_on_batch()
+        trainer.train()
+    assert trainer.population.scores.tolist() == [0]
+
+
 class Silent(gym.Wrapper):
     def step(self, action):
         *result, info = self.env.step(action)
@@ -92,7 +100,28 @@ def test_selection_and_the_play_off_go_by_the_measure(recipe, settings):
         members = [m for record in history if record["kind"] == kind for m in record["members"]]
         rated = [each["fitness"] for each in members if each["samples"] > 1]
         assert min(rated) < 0 and max(rated) <= 0
+    versus = trainer.modules["evolution"].versus_defaults
+    assert versus["measure"] == "pulls" and min(versus["winner"], versus["defaults"]) >= 0
+    assert versus["difference"] == pytest.approx(versus["defaults"] - versus["winner"])
     assert trainer.population.best().score == np.nanmax(trainer.population.scores) <= 0
+
+
+def test_the_winners_lead_is_positive_where_its_cost_is_lower():
+    with closing(build_trainer(small(population=2, minimize="pulls"))) as trainer:
+        for row, action in enumerate([1, 0]):
+            always(trainer, action, row)
+        trainer.population.scores[:] = 0, 1
+        versus = Control(3).compare(trainer, trainer.population[0])
+    assert (versus["winner"], versus["defaults"], versus["difference"]) == (0, 4, 4)
+
+
+def test_no_fitness_goes_by_the_reward_under_a_measure():
+    with pytest.raises(UsageError, match="goes by pulls"):
+        build_trainer(small(population=2, maximize="pulls", fitness="advantages"))
+    rivals = {"env": Levers, "env_kwargs": {"rivals": True}, "population": 2}
+    with closing(build_trainer(small("ippo", minimize="fee", **rivals))) as trainer:
+        trainer.train()
+    assert -3 <= trainer.population.best().score <= -1
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from rlkit.collectors import Collector
 from rlkit.data import ReplayBuffer
 from rlkit.envs import make_env
 from rlkit.errors import UsageError
+from rlkit.evolution import TrainingReturns
 from rlkit.modules import Actor, MLPSpec
 from rlkit.population import Choice, Integer, LogUniform, Population, Uniform
 from rlkit.recipes import build_trainer, train
@@ -36,7 +37,7 @@ def latest(trainer, key):
 @pytest.mark.parametrize(
     ("settings", "key"),
     [
-        ({"shared_rollouts": True}, "env.pay"),
+        ({}, "env.pay"),
         ({"env": Lever, "envs_per_member": 1}, "env.pay"),
         ({"env": pairs}, "env.pay"),
         ({"recipe": "dqn"}, "env.pay"),
@@ -47,7 +48,7 @@ def test_each_member_trains_in_its_own_env_and_is_evaluated_in_the_common_one(
     settings, key, caplog
 ):
     with closing(build_trainer(small(population=3, env_kwargs=PAY, **settings))) as trainer:
-        assert "differ in pay" in caplog.text or "env" in settings
+        assert "differ in pay" in caplog.text
         assert trainer.loop.sharing is None
         assert not getattr(trainer.modules.get("replay"), "shared", False)
         population, collector = trainer.population, trainer.collector
@@ -71,6 +72,7 @@ def with_curriculum(directory, stop_at=None, **settings):
     """The level moves what the env observes, and changes in the middle of episodes."""
     sizes = {"population": 3, "final_population": 3, "frames": 720, "selection_margin": 0.0}
     sizes |= {"control": False}
+    sizes |= {"fitness_episodes": 2}
     config = small(env_kwargs=PAY | {"length": 5}, maximize="pulls", **sizes | settings)
     with closing(build_trainer(config)) as trainer:
         env = trainer.collector.env
@@ -127,6 +129,26 @@ def test_the_command_line_searches_stores_and_replays_a_range(tmp_path):
     )
     assert again.json()["info"]["env.pay"] == 1
     assert "env.pay" in rlkit("report", run).out + (run / "report.html").read_text()
+
+
+@pytest.mark.parametrize("evolve", [True, False])
+def test_no_member_leads_because_its_own_env_pays_more(evolve):
+    """In the common env, no episode pays more than 4."""
+    rich = {"pay": Choice(1, 100, default=1)}
+    sizes = {"population": 6, "final_population": 6, "frames": 720, "playoff_share": 0.2}
+    sizes |= {"fitness_episodes": 2}
+    with closing(build_trainer(small(env_kwargs=rich, evolve=evolve, **sizes))) as trainer:
+        population, seen = trainer.population, []
+        trainer.register_op("post_batch", lambda: seen.append(population.scores.max()))
+        trainer.train()
+    assert seen[0] > 4 and (seen[-1] <= 4) == evolve
+    assert (population.scores <= 4).all()
+
+
+def test_hand_wired_evolution_warns_of_returns_that_do_not_compare(caplog):
+    with closing(build_trainer(small(population=2, env_kwargs=PAY))) as trainer:
+        TrainingReturns()(trainer, 0)
+    assert "may not compare" in caplog.text
 
 
 def test_a_schedule_changes_an_argument():

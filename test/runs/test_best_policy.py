@@ -5,19 +5,12 @@ from contextlib import closing
 import pytest
 import torch
 from support.cli import rlkit
-from support.metrics import Levers, small
+from support.metrics import Levers, always, small
 
 from rlkit.errors import RunError, UsageError
 from rlkit.recipes import build_trainer, resume, train
 from rlkit.runs import Run, load_policy
 from rlkit.trainers import Evaluation
-
-
-def always(trainer, action):
-    """Make member 0 take one action, whatever it sees."""
-    bias = trainer.collector.policy.network.weight_groups(0)[-1][0]
-    with torch.no_grad():
-        bias.copy_(torch.eye(2)[action] * 50)
 
 
 def collapsing(directory, stop_at=None, **settings):

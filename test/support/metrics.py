@@ -2,6 +2,7 @@
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium.spaces import Box, Discrete
 from pettingzoo import ParallelEnv
 
@@ -89,3 +90,10 @@ def small(recipe="ppo", **changes):
 
 def use_inline_workers(monkeypatch):
     monkeypatch.setattr(scaling, "open_engine", lambda address: Inline())
+
+
+@torch.no_grad()
+def always(trainer, action, row=0):
+    """Make a member take one action, whatever it sees."""
+    bias = trainer.collector.policy.network.weight_groups(row)[-1][0]
+    bias.copy_(torch.eye(2)[action] * 50)

@@ -85,7 +85,7 @@ def info_charts(record: Record) -> Iterator[Html]:
     for key in record.info_keys:
         if key != record.measure.key and (curve := line_of(record, key)):
             values = [value for _, value in curve]
-            plot = Plot(record.frames, padded_scale(min(values), max(values)), 96)
+            plot = Plot(record.frames, _value_scale(values, {"log": False}), 96)
             path = tag("path.best", d=plot.through(curve))
             yield _figure(key, show(values[-1]), plot.draw(f"{key} along the best line", path))
 

@@ -123,7 +123,7 @@ def _figures(record: Record, competitive: bool) -> Iterator[tuple[str, Any]]:
 
 def _against_defaults(versus: VersusDefaults) -> Iterator[tuple[str, Any]]:
     defaults = f" against {show(versus['defaults'])} at the defaults"
-    title = f"Return on {count(versus['episodes'], 'fresh episode')}"
+    title = f"{versus.get('measure', 'Return')} on {count(versus['episodes'], 'fresh episode')}"
     yield title, [show(versus["winner"]), tag("small", defaults)]
     if versus["interval"] is not None:
         low, high = (show(end, 3) for end in versus["interval"])
