@@ -89,6 +89,7 @@ def _build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
 
     resume = on_a_run("resume", "Go on with a run from its last checkpoint")
     resume.add_argument("--frames", metavar="N", help="Raise the run's budget to this total")
+    resume.add_argument("--seconds", metavar="S", help="Raise its budget in time to this total")
     resume.add_argument("--workers", metavar="N", help="Go on with this many workers; 0 for none")
     resume.add_argument(
         "--ray", metavar="WHERE", help='Run them on Ray: local, an address, or "" for no Ray'

@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from pathlib import Path
+from time import monotonic
 
 from rlkit.cli.arguments import parse_arguments
 from rlkit.cli.console import tidy_messages
@@ -27,10 +28,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         The exit status: 0 when done, 2 for bad input, and 1 for any other failure.
     """
     words = list(sys.argv[1:] if argv is None else argv)
-    debugging = "--traceback" in words
+    debugging, began = "--traceback" in words, monotonic()
     try:
         arguments = parse_arguments([word for word in words if word != "--traceback"])
         if arguments is not None:
+            arguments.began = began  # A budget in seconds includes the imports below.
             with _user_imports(getattr(arguments, "directory", None)), tidy_messages(debugging):
                 # Only now, because the commands import torch and `--help` must not wait for that.
                 # Torch tries optional imports, and the working directory may be a run.

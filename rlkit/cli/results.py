@@ -23,7 +23,7 @@ from rlkit.recipes import AgentSettings, DataSettings, RecipeConfig
 from rlkit.runs.manifest import MANIFEST
 from rlkit.settings.config_file import config_of_run
 from rlkit.stalls import Watchdog
-from rlkit.trainers import Trainer
+from rlkit.trainers import TimeBudget, Trainer
 from rlkit.trainers.best import best_policy_of
 from rlkit.trainers.stopping import StopOnReturn
 
@@ -71,6 +71,10 @@ def train_and_print(train: Callable[[], Trainer], directory: Path, as_json: bool
         )
         rows.append(("", f"{command_for('eval', directory)} --policy best"))
     result |= {"frames": trainer.collected_frames, "directory": str(directory)}
+    if (budget := trainer.modules.get(TimeBudget.name)) is not None:
+        result["seconds"] = budget.elapsed
+    if config.init_from:
+        result["init_from"] = config.init_from
     result["stopped_by"] = None if trainer.ending is None else trainer.ending.reason
     text = json.dumps(result) if as_json else _describe(result, rows, config, directory, trainer)
     print(text, flush=True)
@@ -196,6 +200,10 @@ def _describe(
     result: dict[str, Any], figures: Rows, config: RecipeConfig, directory: Path, trainer: Trainer
 ) -> str:
     rows = [("Trained", f"{config.name} on {subject_of(config)} for {result['frames']:,} frames")]
+    if "seconds" in result:
+        rows.append(("Time", f"{result['seconds']:.1f} of {config.seconds:g} seconds"))
+    if "init_from" in result:
+        rows.append(("Began from", result["init_from"]))
     if result["stopped_by"] is not None:
         rows.append(("Stopped by", result["stopped_by"]))
     if config.population > 1:

@@ -7,6 +7,7 @@ from rlkit.cli.results import train_and_print
 from rlkit.cli.settings import stall_seconds, table, whole_number
 from rlkit.population.ranges import COUNT, WHOLE
 from rlkit.recipes import resume
+from rlkit.settings.parsing import parse_number
 
 
 def run(arguments: Namespace) -> None:
@@ -14,11 +15,14 @@ def run(arguments: Namespace) -> None:
     frames = None if typed is None else whole_number("--frames", typed, COUNT)
     typed = arguments.workers
     workers = None if typed is None else whole_number("--workers", typed, WHOLE)
+    typed = arguments.seconds
+    seconds = None if typed is None else parse_number("--seconds", typed, whole=False)
     typed = arguments.stall_seconds
     resuming = partial(
         resume,
         arguments.directory,
         frames=frames,
+        seconds=seconds,
         workers=workers,
         ray=arguments.ray,
         device=arguments.device,

@@ -34,7 +34,7 @@ class TrainArguments:
 
 def split_words(words: list[str]) -> TrainArguments:
     """Not argparse's job: the recipe decides the flags, and `-2..0` is a value, not an option."""
-    arguments, rest = TrainArguments(), list(words)
+    arguments, rest, recipes = TrainArguments(), list(words), recipe_names()
     while rest:
         word = rest.pop(0)
         if not word.startswith("-"):
@@ -52,11 +52,11 @@ def split_words(words: list[str]) -> TrainArguments:
             continue
         if match_name(flag, ["wrappers"]):
             names = [] if value is None else [value]
-            while rest and not rest[0].startswith("-") and _is_wrapper(rest[0], arguments):
+            while rest and not (rest[0].startswith("-") or match_name(rest[0], recipes)):
                 names.append(rest.pop(0))
             arguments.flags.append((flag, names))
             continue
-        if value is None and rest and _is_value(flag, rest[0]):
+        if value is None and rest and _is_value(flag, rest[0], recipes):
             value = rest.pop(0)
         if option := match_name(flag, ("config", "out")):
             if not value:
@@ -67,14 +67,10 @@ def split_words(words: list[str]) -> TrainArguments:
     return arguments
 
 
-def _is_wrapper(word: str, arguments: TrainArguments) -> bool:
-    return arguments.recipe is not None or match_name(word, recipe_names()) is None
-
-
-def _is_value(flag: str, word: str) -> bool:
+def _is_value(flag: str, word: str, recipes: list[str]) -> bool:
     if word.startswith("--") or word == "-h":
         return False
-    if match_name(word, recipe_names()) is None:
+    if match_name(word, recipes) is None:
         return True
     # In `--no-evolve ppo`, the word is the recipe.
     switches = [name for name, each in find_recipe(word).settings().items() if each.kind is bool]

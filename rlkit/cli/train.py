@@ -4,6 +4,7 @@ import re
 import secrets
 import time
 from argparse import Namespace
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -16,16 +17,15 @@ from rlkit.recipes import RecipeConfig, train
 from rlkit.settings.config_file import read_config_file
 from rlkit.settings.fields import defaults_of
 from rlkit.settings.registry import find_recipe
+from rlkit.trainers.time_budget import counting_from
 from rlkit.user_code import no_code_from_runs, run_around
 
 
 def run(namespace: Namespace) -> None:
     arguments = split_words(namespace.words)
-    if arguments.config is None:
+    guard = no_code_from_runs(run_around(arguments.config)) if arguments.config else nullcontext()
+    with guard, counting_from(namespace.began):
         _train(arguments)
-    else:
-        with no_code_from_runs(run_around(arguments.config)):
-            _train(arguments)
 
 
 def _train(arguments: TrainArguments) -> None:

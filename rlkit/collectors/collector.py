@@ -54,8 +54,10 @@ class Collector(RowHolder):
         member_frames: The steps that each member has taken.
         episodes: The returns of each member's latest episodes, and the numbers in their `info`.
         noise: The streams that members explore by.
+        warms_up_at_random: Set it to False to have the policy act during `init_random_frames`.
     """
 
+    warms_up_at_random = True
     # Set by a recipe whose members have split this many envs among them.
     pooled_envs = 0
 
@@ -133,7 +135,8 @@ class Collector(RowHolder):
             if slots.is_init is None:
                 slots.reset(seeds := draw_seeds(self))
                 self.episodes.restart(np.ones(seeds.shape, bool))
-            rollout = slots.run(self.noise, rollout_length(self, max_frames), self.warming_up)
+            at_random = self.warming_up and self.warms_up_at_random
+            rollout = slots.run(self.noise, rollout_length(self, max_frames), at_random)
         except RlkitError as error:
             slots.is_init = None  # The open episodes are lost, but nothing else is.
             ask_for_checkpoint(error)

@@ -20,6 +20,7 @@ from rlkit.evolution.selection import Migrant, Selection, Tournament
 from rlkit.population import Member, Population
 from rlkit.population.ranges import COUNT
 from rlkit.trainers import Trainer
+from rlkit.trainers.hook_host import register_spread
 
 log = logging.getLogger(__name__)
 
@@ -129,7 +130,10 @@ class Evolution:
         if self.every_frames is not None:
             self._period = self.every_frames
         trainer.register_op("post_steps", self._rescue)
-        trainer.register_op("post_steps", self._step_if_useful, every_frames=self._period)
+        if self.every_frames is None:
+            register_spread(trainer, "post_steps", self._step_if_useful, self.generations)
+        else:
+            trainer.register_op("post_steps", self._step_if_useful, every_frames=self._period)
         if self.playoff is not None:
             self.playoff._reserve_share(trainer)
         trainer.register_op("finish", self._pick_winner)

@@ -79,9 +79,9 @@ def add_videos(config: RecipeConfig, trainer: Trainer, directory: Path) -> None:
 
 
 def without_evaluation(config: RecipeConfig) -> RecipeConfig:
-    """`config` for a process that only trains: it has no evaluations, videos or stops."""
+    """`config` for a process that only trains: it has no evaluations, videos, stops or clock."""
     defaults = defaults_of(type(config))
     usual = {name: defaults[name] for name in names_in(config, Section.EVALUATION)}
     if isinstance(config, AgentSettings):
         usual["env"] = for_workers(config.env)
-    return altered(config, **usual)
+    return altered(config, seconds=0.0, **usual)

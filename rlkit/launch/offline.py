@@ -26,6 +26,7 @@ from rlkit.settings.offline import OfflineSettings
 from rlkit.settings.parsing import split_names
 from rlkit.trainers import Trainer
 from rlkit.trainers.best import BestPolicy
+from rlkit.trainers.hook_host import register_spread
 
 
 class OfflineTask:
@@ -82,15 +83,15 @@ class OfflineTask:
             return
         is_search = config.population > 1
         count = config.generations * (not config.evolve) if is_search else config.evaluations
-        rate, options = fitness(config, trainer), {"trainer": trainer, "since": 0}
+        rate = fitness(config, trainer)
+        rate_now = partial(rate, trainer=trainer, since=0)
         if count:
-            period = max(config.frames // count, 1)
-            trainer.register_op("post_steps", rate, every=1, every_frames=period, **options)
+            register_spread(trainer, "post_steps", rate_now, count)
         if count and config.keep_best and not is_search:
             offer = partial(_offer, BestPolicy(trainer), trainer)
-            trainer.register_op("post_steps", offer, every_frames=period)
+            register_spread(trainer, "post_steps", offer, count)
         if is_search and not (config.evolve or rate.is_return):
-            trainer.register_op("finish", rate, every=1, every_frames=None, **options)
+            trainer.register_op("finish", rate_now)
         if is_search:
             lost = f"This run was not rated by {rated_by}. One rated by a lambda cannot be resumed."
             self._metadata.add("judge", rated_by, lost)

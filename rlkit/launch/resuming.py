@@ -13,16 +13,26 @@ from rlkit.errors import UsageError
 from rlkit.launch.scaling import rescaled
 from rlkit.launch.sharing import with_envs_as_before
 from rlkit.population import Population
-from rlkit.population.ranges import COUNT
+from rlkit.population.ranges import COUNT, POSITIVE
 from rlkit.runs import not_stored, read_manifest
 from rlkit.runs.playback import check_env_names
-from rlkit.settings.base import RecipeConfig
+from rlkit.settings.base import NO_LIMIT, RecipeConfig
 from rlkit.settings.config_file import config_of_run, config_to_data
 
 # Inputs that a run finds by an absolute path.
 PATHS = ("data", "eval_data", "model")
 CHANGEABLE = (
-    *("frames", "env", "workers", "ray", "device", "stall_seconds", "scripts", "wrappers"),
+    *(
+        "frames",
+        "seconds",
+        "env",
+        "workers",
+        "ray",
+        "device",
+        "stall_seconds",
+        "scripts",
+        "wrappers",
+    ),
     *PATHS,
     *not_stored.ARGUMENTS,
 )
@@ -50,6 +60,8 @@ def config_to_resume(
         _check_env(directory, manifest["config"], changes.get("env"))
     if "wrappers" in changes:
         _check_wrappers(getattr(config, "wrappers", ()), changes["wrappers"])
+    if "seconds" in changes:
+        _check_seconds(config, changes["seconds"])
     _check_frames(config, changes.get("frames", config.frames))
     for name in config.settings().keys() & set(not_stored.ARGUMENTS):
         changes[name] = _completed(name, getattr(config, name), changes.get(name, {}))
@@ -113,10 +125,23 @@ def _check_wrappers(stored: Sequence[str], given: Any) -> None:
 
 def _check_frames(config: RecipeConfig, frames: int) -> None:
     COUNT.check("frames", frames)
+    if config.seconds and frames < config.frames == NO_LIMIT:
+        raise UsageError(f"The run's budget is {config.seconds:g} seconds. Raise --seconds.")
     if frames < config.frames:
         raise UsageError(
             f"frames is the whole run's budget and can only rise: it is {config.frames:,}, "
             f"so {frames:,} is too few."
+        )
+
+
+def _check_seconds(config: RecipeConfig, seconds: float) -> None:
+    POSITIVE.check("seconds", seconds)
+    if not config.seconds:
+        raise UsageError("The run began with a budget in frames, not in seconds. Raise --frames.")
+    if seconds < config.seconds:
+        raise UsageError(
+            f"seconds is the whole run's budget and can only rise: it is {config.seconds:g}, so "
+            f"{seconds:g} is too few."
         )
 
 

@@ -3,7 +3,7 @@
 import logging
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -17,11 +17,14 @@ from rlkit.errors import require
 from rlkit.launch.building import build_as_given
 from rlkit.launch.env_ranges import with_env_ranges
 from rlkit.launch.evaluation import add_videos, without_evaluation
+from rlkit.launch.hooks import Hook, Hooks, add_hooks, warn_of_missing_hooks
 from rlkit.launch.resuming import config_to_resume
 from rlkit.launch.sharing import shared_if_possible
+from rlkit.launch.warm_start import start_warm, with_origins_settings
 from rlkit.launch.winner import write_winner_configs
 from rlkit.population.ceilings import lifted
 from rlkit.runs import not_stored
+from rlkit.runs.checkpoints import Checkpoints
 from rlkit.runs.directory import LOGS
 from rlkit.runs.hook import RecipeRun
 from rlkit.runs.manifest import RecipeRecord
@@ -32,6 +35,7 @@ from rlkit.settings.scheme import with_scheme
 from rlkit.stalls import Watchdog
 from rlkit.trainers import Log, ProgressBar, Trainer
 from rlkit.trainers.logs import Logger
+from rlkit.trainers.time_budget import counting_from
 from rlkit.user_code import no_code_from_runs
 
 log = logging.getLogger(__name__)
@@ -40,7 +44,12 @@ _directories: WeakKeyDictionary[Trainer, Path] = WeakKeyDictionary()
 
 
 def train(
-    config: RecipeConfig, directory: str | os.PathLike[str], *, progress: bool = True
+    config: RecipeConfig,
+    directory: str | os.PathLike[str],
+    *,
+    progress: bool = True,
+    hooks: Sequence[Hook] = (),
+    learner_hooks: Sequence[Hook] = (),
 ) -> Trainer:
     """Run a recipe in a new run directory. Returns the trainer, for you to `close()`.
 
@@ -51,13 +60,20 @@ def train(
         config: The recipe with its settings, such as `PPOConfig(env="CartPole-v1")`.
         directory: Where the run is kept. It must not hold one already.
         progress: Show a progress bar.
+        hooks: Your own, for the run's trainer. Each is an object with `register(trainer)`, or a
+            function of the trainer.
+        learner_hooks: Likewise, for whichever trainers make the updates. In a game, each policy's
+            learner gets a copy, and so does each worker if the members are split.
     """
     config = with_env_ranges(config)
     for name in not_stored.ARGUMENTS:
         advice = f"Set them in the config, or with --{name.replace('_', '-')}."
         not_stored.check_complete(getattr(config, name, {}), name, advice)
-    start = partial(_run, directory=directory, resuming=False, progress=progress)
-    return shared_if_possible(lambda own: start(with_scheme(own)), config)
+    given = Hooks.checked(hooks, learner_hooks)
+    start = partial(_run, directory=directory, resuming=False, progress=progress, hooks=given)
+    with counting_from():
+        config = with_origins_settings(config)
+        return shared_if_possible(lambda own: start(with_scheme(own)), config)
 
 
 def resume(
@@ -68,6 +84,8 @@ def resume(
     env: Any = None,
     workers: int | None = None,
     ray: str | None = None,
+    hooks: Sequence[Hook] = (),
+    learner_hooks: Sequence[Hook] = (),
     **changes: Any,
 ) -> Trainer:
     """Go on with a recipe's run, like `train`. A finished run is only loaded.
@@ -79,15 +97,20 @@ def resume(
         env: The factory or instance that the run was given, if its env was not an id.
         workers: Another number of worker processes, 0 for none, which later resumes keep.
         ray: Another place for them, likewise: "local", a cluster's address, or "" for no Ray.
-        **changes: Other settings that may differ from the stored ones. Later resumes keep `device`
-            and `stall_seconds`, and the new places of inputs that have moved: `data`, `eval_data`,
-            `model`, and `scripts` as `{agent: "run:DIR"}`. In `env_kwargs` and `eval_env_kwargs`,
-            give each time the arguments that the run could not store, such as arrays.
+        hooks: Those that `train` was given. They get back the state that they have saved.
+        learner_hooks: Likewise.
+        **changes: Other settings that may differ from the stored ones. Later resumes keep `device`,
+            `stall_seconds`, higher `seconds`, and the new places of inputs that have moved: `data`,
+            `eval_data`, `model`, and `scripts` as `{agent: "run:DIR"}`. In `env_kwargs`,
+            `eval_env_kwargs` and `wrappers`, give each time what the run could not store.
     """
     given = {"frames": frames, "env": env, "workers": workers, "ray": ray, **changes}
     with no_code_from_runs(directory), lifted():
         config, is_changed = config_to_resume(directory, given)
-        return _run(config, directory, resuming=True, progress=progress, is_changed=is_changed)
+        warn_of_missing_hooks(directory, own := Hooks.checked(hooks, learner_hooks))
+        return _run(
+            config, directory, resuming=True, progress=progress, hooks=own, is_changed=is_changed
+        )
 
 
 def _run(
@@ -96,31 +119,35 @@ def _run(
     *,
     resuming: bool,
     progress: bool,
+    hooks: Hooks,
     is_changed: bool = False,
 ) -> Trainer:
     learners = Learners(getattr(config, "learners", 1), device=config.device)
     if learners.rank:
         # Rank 0 alone evaluates, decides on stops and writes the run.
-        with _wired(config, learners) as trainer:
+        with _wired(config, learners, hooks) as trainer:
             trainer.train()
         return trainer
     if config.logger == "tensorboard":
         require("tensorboard", "tensorboard")
     data, toml = config_to_data(config), config_to_toml(config)
     run = RecipeRun(
-        RecipeRecord(config.name, data, toml, _write_winner_configs, is_changed),
+        RecipeRecord(config.name, data, toml, _write_winner_configs, is_changed, hooks.names()),
         directory,
         resume=resuming,
         checkpoint_every=config.checkpoint_every or None,
         keep_checkpoints=config.keep_checkpoints,
         stall_seconds=0,  # `_wired` watches, from before the env is made.
     )
-    with _wired(config, learners) as trainer:
+    with _wired(config, learners, hooks) as trainer:
+        if resuming and not Checkpoints(run.directory).paths():  # It was killed as it began.
+            start_warm(config, trainer)
         for name in () if resuming else not_stored.ARGUMENTS:
             if lacking := not_stored.lacking(data.get(name, {})):
                 advice = not_stored.how_to_resume(name, lacking)
                 log.warning(f"The run cannot store these {name}: {', '.join(lacking)}. {advice}")
         add_videos(config, trainer, run.directory)
+        add_hooks(hooks.of_run, trainer)
         run.register(trainer)
         if config.logger != "none":
             Log(partial(_open_logger, config.logger, run.directory)).register(trainer)
@@ -137,7 +164,7 @@ def directory_of(trainer: Trainer) -> Path:
 
 
 @contextmanager
-def _wired(config: RecipeConfig, learners: Learners) -> Iterator[Trainer]:
+def _wired(config: RecipeConfig, learners: Learners, hooks: Hooks) -> Iterator[Trainer]:
     """This process's trainer, with the config's threads. It is closed only if the block fails."""
     threads, trainer = torch.get_num_threads(), None
     torch.set_num_threads(config.threads)
@@ -146,7 +173,8 @@ def _wired(config: RecipeConfig, learners: Learners) -> Iterator[Trainer]:
     try:
         if getattr(config, "video_every", 0):
             draw_without_a_screen()  # Before the simulator is imported.
-        trainer = build_as_given(without_evaluation(config) if learners.rank else config)
+        own = without_evaluation(config) if learners.rank else config
+        trainer = build_as_given(own, hooks.of_learners)
         learners.register(trainer)
         yield trainer
     except BaseException:

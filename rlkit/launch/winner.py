@@ -167,6 +167,7 @@ def _replay_config(config: RecipeConfig, record: Record) -> RecipeConfig:
         config,
         first,
         frames=record.points[-1]["frames"] // buffers if pooled else record.member_frames,
+        seconds=0.0,
         final_lr_scale=1.0,
         schedule=tuple({"frame": frame, **entries[frame]} for frame in sorted(entries)),
     )

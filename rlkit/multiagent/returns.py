@@ -14,6 +14,7 @@ from rlkit.multiagent.batches import PRESENT
 from rlkit.multiagent.matches import players_of
 from rlkit.multiagent.team import Team
 from rlkit.trainers import Trainer
+from rlkit.trainers.hook_host import register_spread
 from rlkit.trainers.logs import POINTS
 
 SPARRING_POINTS, SPARRING_SHARE = 100, 0.03
@@ -40,8 +41,7 @@ class PolicyReturns:
             self.episodes[name] = EpisodeLog(env.population, side.envs_per_member)
             trainer.register_module(f"returns/{name}", self.episodes[name])
         trainer.register_op("batch_process", self._record)
-        period = max(trainer.total_frames // POINTS, 1)
-        trainer.register_op("pre_steps_log", self._means, every_frames=period)
+        register_spread(trainer, "pre_steps_log", self._means, POINTS)
 
     def _record(self, batch: TensorDictBase) -> None:
         fresh = batch.get("is_init")[:, :, 0, 0].numpy(force=True)
@@ -85,8 +85,7 @@ class Sparring:
             trainer.population, envs, team.team_env.measure
         )
         trainer.register_module("sparring", self)
-        period = max(trainer.total_frames // SPARRING_POINTS, 1)
-        trainer.register_op("batch_process", self._play, every_frames=period)
+        register_spread(trainer, "batch_process", self._play, SPARRING_POINTS)
 
     def _play(self, batch: TensorDictBase) -> None:
         trainer, collector = self._trainer, self._trainer.collector

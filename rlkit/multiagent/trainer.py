@@ -99,7 +99,8 @@ class TeamTrainer(Trainer):
         if dest in LEARNERS_STAGES:
             raise UsageError(
                 f"A TeamTrainer makes no updates of its own, so an op at {dest} would never run. "
-                f"Register it on trainer.learners[name], for any of: {', '.join(self.learners)}."
+                f"Register it on trainer.learners[name], for any of: {', '.join(self.learners)}. "
+                "A recipe takes such hooks as learner_hooks."
             )
         return super().register_op(dest, op, **options)
 

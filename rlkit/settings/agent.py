@@ -52,6 +52,8 @@ class AgentSettings(NetworkSettings):
         "env",
         "env_kwargs",
         *RecipeConfig.main_settings,
+        "seconds",
+        "init_from",
         "width",
         "depth",
     )

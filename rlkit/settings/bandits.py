@@ -13,7 +13,7 @@ from rlkit.modules.activations import ACTIVATIONS
 from rlkit.population import Integer, LogUniform, Tunable
 from rlkit.population.ranges import COUNT, NON_NEGATIVE, NUMBER, POSITIVE, WHOLE
 from rlkit.settings.data import DataSettings, store_absolute
-from rlkit.settings.fields import Section, shared, tunable
+from rlkit.settings.fields import Section, fixed, shared, tunable
 
 ENV, NETWORK = Section.ENV, Section.NETWORK
 
@@ -41,6 +41,9 @@ class BanditSettings(DataSettings):
     frames: int = 10_000
     # Regret counts to the last round, so learning does not wind down.
     final_lr_scale: float = 1.0
+    seconds: float = fixed(0.0)
+    init_from: str = fixed("")
+    critic_warmup: int | None = fixed(None)
 
     env: str = ENV.shared("", "A Gymnasium id or module:Id with Discrete actions; or set data")
     env_kwargs: dict[str, Any] = ENV.shared({}, "Passed to the env's constructor")

@@ -1,10 +1,12 @@
 """The settings that every recipe has, and the record of how a recipe is built."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from types import MappingProxyType
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 from rlkit.envs.wrappers import as_wrappers
 from rlkit.errors import UsageError
@@ -18,6 +20,9 @@ from rlkit.trainers.annealing import SHAPES
 
 RUN, EVOLUTION = Section.RUN, Section.EVOLUTION
 SELECTIONS = ("tournament", "truncation", "multi-frequency")
+
+# The `frames` of a run that only its `seconds` end.
+NO_LIMIT = 10**12
 
 Config = TypeVar("Config", bound="RecipeConfig")
 Games = Literal["optional", "required", "joint", "never"]
@@ -63,6 +68,17 @@ class RecipeConfig:
 
     frames: int = RUN.shared(
         100_000, "Agent steps in all: every member's, and fitness episodes", COUNT
+    )
+    seconds: float = RUN.shared(
+        0.0, "Fit the run into this time; frames is then a limit only if it is given", NON_NEGATIVE
+    )
+    init_from: str = RUN.shared(
+        "", "Begin from the weights, architecture and statistics of the run in this directory"
+    )
+    critic_warmup: int | None = RUN.shared(
+        None,
+        "With init_from: frames before the policy learns (default: up to 5000 if a critic is new)",
+        WHOLE,
     )
     population: int = RUN.shared(1, "Members; more than one evolve", COUNT)
     seeds: int = RUN.shared(
@@ -159,7 +175,20 @@ class RecipeConfig:
         if "name" not in vars(cls):
             cls.name = f"{cls.__module__}.{cls.__qualname__}"
 
+    def __new__(cls, **given: Any) -> Self:
+        # Only here can a default be told from the same value given on purpose.
+        self = super().__new__(cls)
+        if given.get("seconds") and "frames" not in given:
+            vars(self)["_has_no_limit"] = True
+        return self
+
     def __post_init__(self) -> None:
+        if vars(self).pop("_has_no_limit", False):
+            object.__setattr__(self, "frames", NO_LIMIT)
+        if self.init_from and isinstance(self.init_from, str | os.PathLike):
+            # So that the stored config finds it from any directory.
+            origin = os.path.abspath(os.path.expanduser(self.init_from))
+            object.__setattr__(self, "init_from", origin)
         for name, setting in self.settings().items():
             if isinstance(getattr(self, name), Tuned):
                 raise UsageError(
@@ -173,6 +202,10 @@ class RecipeConfig:
                 setting.check(name, getattr(self, name))
         if self.seeds > 1 and self.population > 1:
             raise UsageError("Set seeds (independent agents) or population (evolution), not both.")
+        if self.critic_warmup and not self.init_from:
+            raise UsageError(
+                "--critic-warmup does nothing without --init-from. Set both, or neither."
+            )
 
     @classmethod
     def settings(cls) -> dict[str, Setting]:
@@ -185,7 +218,7 @@ class RecipeConfig:
         return max(self.population, self.seeds)
 
 
-def _declared(config: type[RecipeConfig]) -> dict[str, Setting]:
+def _gather_declared(config: type[RecipeConfig]) -> dict[str, Setting]:
     """Its settings, and those of its bases that it has made `fixed`."""
     declared: dict[str, Setting] = {}
     for parent in filter(dataclasses.is_dataclass, reversed(config.__mro__)):
@@ -197,6 +230,10 @@ def _declared(config: type[RecipeConfig]) -> dict[str, Setting]:
                 own = setting_of(field)
                 declared[field.name] = dataclasses.replace(own, section=inherited.section)
     return declared
+
+
+# Every config that is made or altered asks for them.
+_declared: Callable[[Any], dict[str, Setting]] = lru_cache(maxsize=64)(_gather_declared)
 
 
 def names_in(config: RecipeConfig, *sections: Section) -> set[str]:

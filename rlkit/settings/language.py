@@ -35,6 +35,9 @@ class LanguageSettings(DataSettings):
     )
     generations: int = 5
     playoff_share: float = fixed(0.0)
+    seconds: float = fixed(0.0)
+    init_from: str = fixed("")
+    critic_warmup: int | None = fixed(None)
 
     chat_template: bool = shared(True, "Use the tokenizer's, if it has one")
     system: str = shared("", "A system message for the prompts that have none")

@@ -11,6 +11,7 @@ from rlkit.trainers.sampling import Minibatches, Replay
 from rlkit.trainers.shared_rollouts import SharedRollouts
 from rlkit.trainers.stages import OpHandle
 from rlkit.trainers.stopping import StopAfter, StopIfBelow, StopOnPlateau, StopOnReturn
+from rlkit.trainers.time_budget import TimeBudget
 from rlkit.trainers.trainer import Trainer
 from rlkit.trainers.trust_region import AdaptKL, TargetKL
 from rlkit.trainers.update import Update
@@ -33,6 +34,7 @@ __all__ = [
     "StopOnPlateau",
     "StopOnReturn",
     "TargetKL",
+    "TimeBudget",
     "Trainer",
     "Update",
 ]

@@ -115,6 +115,28 @@ class HookHost(Host):
         self.epoch_steps = self.optim_steps_per_batch.array()
 
 
+def register_spread(trainer: Host, dest: str, op: Callable[..., Any], count: int) -> OpHandle:
+    """Have `op` run `count` times, evenly over the budget, even if that is one of time."""
+    handle = trainer.register_op(dest, op, every_frames=max(trainer.total_frames // count, 1))
+    handle._per_run = count
+    return handle
+
+
+def follow_progress(trainer: Host) -> None:
+    """From now on `total_frames` may change after any batch, so spread ops go by its share."""
+
+    def spent() -> float:
+        return trainer.collected_frames / trainer.total_frames
+
+    for stage in trainer.stages.values():
+        stage.clock, stage.spent = spent, spent()
+
+
+def is_timed(trainer: Host) -> bool:
+    """Whether `total_frames` is an estimate, as under a `TimeBudget`."""
+    return trainer.stages["post_steps"].clock is not None
+
+
 def run_stage(trainer: Host, stage: str) -> None:
     """Run the ops of a stage that passes no arguments."""
     trainer.stages[stage].run(trainer.collected_frames)

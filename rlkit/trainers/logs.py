@@ -12,6 +12,7 @@ from tensordict import TensorDictBase
 from rlkit.errors import RunError, UsageError
 from rlkit.population.ranges import COUNT
 from rlkit.trainers.info_metrics import InfoKeys, metric_name, recent_info
+from rlkit.trainers.hook_host import register_spread
 from rlkit.trainers.log_files import LogFiles
 from rlkit.trainers.ordering import move_last
 from rlkit.trainers.trainer import Trainer
@@ -79,11 +80,17 @@ class Log:
         self._summarised = trainer.population.size > 1
         others = sum(isinstance(module, Log) for module in trainer.modules.values())
         trainer.register_module(name or (f"log_{others + 1}" if others else "log"), self)
-        period = self._every_frames or max(trainer.total_frames // POINTS, 1)
         trainer.register_op("setup", self._prepare)
-        trainer.register_op("pre_steps_log", self._returns, every_frames=period)
         self._tuned, self._info = TunedMetrics(trainer.population), InfoKeys(trainer.collector)
-        trainer.register_op("post_optim_complete_log", self._losses, every_frames=period)
+        ops: dict[str, Any] = {
+            "pre_steps_log": self._returns,
+            "post_optim_complete_log": self._losses,
+        }
+        for stage, op in ops.items():
+            if self._every_frames is None:
+                register_spread(trainer, stage, op, POINTS)
+            else:
+                trainer.register_op(stage, op, every_frames=self._every_frames)
         self._writers = [trainer.register_op(at, self._write) for at in ("post_batch", "finish")]
         trainer.register_op("shutdown", self._release)
 

@@ -8,6 +8,7 @@ from tqdm import tqdm
 
 from rlkit.envs.measure import measure_of
 from rlkit.errors import figure
+from rlkit.trainers.hook_host import is_timed
 from rlkit.trainers.trainer import Trainer
 
 
@@ -30,7 +31,7 @@ class ProgressBar:
 
     def _open(self) -> None:
         self._bar = tqdm(
-            total=self._trainer.total_frames,
+            total=None if is_timed(self._trainer) else self._trainer.total_frames,
             initial=self._trainer.collected_frames,
             unit=" frames",
             unit_scale=True,
@@ -52,6 +53,8 @@ class ProgressBar:
         # A finished run may be a step over its budget, or not have needed all that it reserved.
         if frames > trainer.total_frames or trainer.finished_frames >= trainer.total_frames:
             self._bar.total = frames
+        elif is_timed(trainer):
+            self._bar.total = trainer.total_frames
         self._bar.update(frames - self._bar.n)
 
     def _close(self) -> None:

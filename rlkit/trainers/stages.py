@@ -44,6 +44,8 @@ class OpHandle:
     op: Callable[..., Any]
     every: int
     every_frames: int | None
+    # If set, `every_frames` is the budget divided by this, which holds if the budget is a guess.
+    _per_run = 0
 
     def remove(self) -> None:
         """Unregister the op. A second call does nothing."""
@@ -59,6 +61,9 @@ class Stage:
         self.visits = 0
         self.frames = 0
         self._has_cadence = False
+        # Set if the budget is an estimate. It gives the share of that which is spent.
+        self.clock: Callable[[], float] | None = None
+        self.spent = 0.0
 
     def add(
         self, op: Callable[..., Any], every: int, every_frames: int | None, kwargs: dict[str, Any]
@@ -96,12 +101,19 @@ class Stage:
         before, self.frames = self.frames, frames
         if not self._has_cadence:
             return self.handles
-        return [
-            handle
-            for handle in self.handles
-            if self.visits % handle.every == 0
-            and ((period := handle.every_frames) is None or frames // period > before // period)
-        ]
+        spent = self.spent
+        if self.clock is not None:
+            self.spent = max(spent, self.clock())
+        due = []
+        for handle in self.handles:
+            if self.clock is not None and (count := handle._per_run):
+                has_passed = int(self.spent * count) > int(spent * count)
+            else:
+                period = handle.every_frames
+                has_passed = period is None or frames // period > before // period
+            if has_passed and self.visits % handle.every == 0:
+                due.append(handle)
+        return due
 
     def run(self, frames: int, *arguments: Any) -> None:
         for handle in self.visit(frames):

@@ -8,6 +8,7 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 from support.cli import TINY_PPO, rlkit
+from support.engines import Inline
 from support.tasks import small_settings
 
 from rlkit import load_env
@@ -80,7 +81,8 @@ def test_wrappers_go_around_a_game():
     assert rlkit("eval run --json").json()["mean_return"] == 8
 
 
-def test_workers_make_and_wrap_their_own_envs():
+def test_workers_make_and_wrap_their_own_envs(monkeypatch):
+    monkeypatch.setattr("rlkit.launch.scaling.open_engine", lambda address: Inline())
     line = f"train ppo --env mine:make --wrappers mine:Times {TINY_PPO} --workers 1 --out run"
     assert rlkit(line).status == 0
     assert json.loads(Path("run/curves.json").read_text())["members"][0]["return"] == 10

@@ -9,7 +9,7 @@ from rlkit.evolution import Evolution
 from rlkit.multiagent import SelfPlay
 from rlkit.population import Population
 from rlkit.runs.history import History
-from rlkit.trainers import Log, Trainer
+from rlkit.trainers import Log, TimeBudget, Trainer
 from rlkit.trainers.stages import ARGUMENTS
 from rlkit.trainers.stopping import StopAfter, StopIfBelow, StopOnPlateau, StopOnReturn
 from rlkit.trainers.trainer import check_can_learn
@@ -19,7 +19,7 @@ DRIVER_STAGES = (
     *("post_batch", "finish", "shutdown"),
 )
 DRIVER_HOOKS = (
-    *(Evolution, SelfPlay, History, Log),
+    *(Evolution, SelfPlay, History, Log, TimeBudget),
     *(StopAfter, StopIfBelow, StopOnPlateau, StopOnReturn),
 )
 
@@ -28,7 +28,7 @@ def check_stage(stage: str) -> None:
     if stage in ARGUMENTS and stage not in DRIVER_STAGES:
         raise UsageError(
             f"With the members split, {stage} runs in the workers. Register this op or hook inside "
-            "build()."
+            "build(), or give it to a recipe among learner_hooks."
         )
 
 

@@ -16,7 +16,7 @@ from rlkit.distributed.members.shard import Report, Round
 from rlkit.errors import UsageError
 from rlkit.evolution import Evolution
 from rlkit.trainers import Trainer, Update
-from rlkit.trainers.hook_host import log_result, run_log_stage
+from rlkit.trainers.hook_host import is_timed, log_result, run_log_stage
 from rlkit.trainers.logs import POINTS
 from rlkit.trainers.loop import Loop
 
@@ -108,18 +108,20 @@ class ShardedLoop(Loop):
         trainer, size = self.trainer, self.trainer.population.size
         per_batch = size * self._collector.frames_per_batch
         usual = min(trainer.total_frames // POINTS // per_batch, MOST_BATCHES)
+        if (timed := is_timed(trainer)) and not self._reports:
+            usual = 1  # Until a round has been timed, the budget says nothing.
         due = self._frames_until_due("post_steps", "post_steps_log", "post_batch")
         batches = max(math.ceil(min(self._batches_per_round or usual, due / per_batch)), 1)
         stage_of_losses = trainer.stages["post_optim_complete_log"]
         end = trainer.collected_frames + batches * per_batch
-        wants_losses = any(
+        wants_losses = timed or any(
             (period := handle.every_frames) is None
             or end // period > stage_of_losses.frames // period
             for handle in stage_of_losses.handles
         )
         clock = self._collector.member_frames, trainer.total_frames, trainer.reserved_frames
         attributes = self._collector.env.attributes
-        return Round(batches, size, *clock, trainer.frames_left, wants_losses, attributes)
+        return Round(batches, size, *clock, trainer.frames_left, wants_losses, attributes, timed)
 
     def _frames_until_due(self, *stages: str) -> float:
         trainer = self.trainer

@@ -21,7 +21,7 @@ from rlkit.errors import UsageError
 from rlkit.population import Population, Row, Tuned
 from rlkit.population.population import stream_states
 from rlkit.trainers import Trainer
-from rlkit.trainers.hook_host import Ending, run_stage
+from rlkit.trainers.hook_host import Ending, follow_progress, is_timed, run_stage
 from rlkit.trainers.loop import denormals_flushed
 
 Change = tuple[int, str, Any]
@@ -53,6 +53,7 @@ class Round(NamedTuple):
     wants_losses: bool
     attributes: dict[str, Any]
     """What hooks have set on the env."""
+    is_timed: bool = False
 
 
 class MemberReport(NamedTuple):
@@ -218,6 +219,8 @@ class Shard:
         trainer.collected_frames = budget - share(round_.frames_left)
         trainer.collector.member_frames = round_.member_frames
         trainer.stop_reason = trainer.ending = None
+        if round_.is_timed and not is_timed(trainer):
+            follow_progress(trainer)
 
     def _train(self, round_: Round) -> tuple[dict[str, Any], dict[str, Any]]:
         trainer, metrics, losses = self._trainer, dict[str, Any](), dict[str, Any]()

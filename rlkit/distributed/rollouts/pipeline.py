@@ -97,7 +97,7 @@ class Pipeline:
             if self._queue and left is not None and left <= 0:
                 return
             frames = collector.member_frames + steps * self._envs
-            at_random = frames < collector.init_random_frames
+            at_random = frames < collector.init_random_frames and collector.warms_up_at_random
             request = self._make_request(rollout_length(collector, left), at_random)
             self._queue.append(Pending(request, self._batches, set(), set()))
             for supervisor in self.supervisors:
