@@ -36,7 +36,7 @@ def build_trainer(config: RecipeConfig) -> Trainer:
     return shared_if_possible(build_as_given, config)
 
 
-def build_as_given(config: RecipeConfig, learner_hooks: Sequence[Hook] = ()) -> Trainer:
+def build_as_given(config: RecipeConfig, *learner_hooks: Hook) -> Trainer:
     """`build_trainer`, but it raises `CannotShare` where that one falls back."""
     check_buildable(type(config))
     config = with_env_ranges(config)

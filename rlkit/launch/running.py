@@ -174,7 +174,7 @@ def _wired(config: RecipeConfig, learners: Learners, hooks: Hooks) -> Iterator[T
         if getattr(config, "video_every", 0):
             draw_without_a_screen()  # Before the simulator is imported.
         own = without_evaluation(config) if learners.rank else config
-        trainer = build_as_given(own, hooks.of_learners)
+        trainer = build_as_given(own, *hooks.of_learners)
         learners.register(trainer)
         yield trainer
     except BaseException:

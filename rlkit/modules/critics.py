@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from rlkit.envs import PopulationEnv
 from rlkit.modules.actions import Actions
 from rlkit.modules.encoder import Encoder, as_encoder
+from rlkit.modules.estimator import CriticInputs
 from rlkit.modules.mlp import MLPSpec
 from rlkit.modules.network import Network
 from rlkit.modules.policy import require_actions
@@ -32,6 +33,7 @@ class Critic(nn.Module):
         self.network = Network(
             self.env.population, spec, self.encoder.size, 1, name="critic", output_gain=1
         )
+        self.network.critic_inputs = CriticInputs(self.encoder, has_action=False)
 
     def forward(self, observation: Observed) -> Tensor:
         """The value of a `View`, of a batch, or of a tensor of observations."""
@@ -57,6 +59,7 @@ class CriticEnsemble(nn.Module):
         self.scale = actions.scale.to(population.device)
         inputs = self.encoder.size + actions.size
         self.network = Network(population, spec, inputs, 1, name="critics", copies=size)
+        self.network.critic_inputs = CriticInputs(self.encoder, has_action=True)
 
     def add_target(self) -> None:
         """Keep a target copy of the weights, which `target=True` uses."""

@@ -53,6 +53,9 @@ class Network(MemberWeights):
         output_gain: If given, linear layers start orthogonal, and the last one has this gain.
     """
 
+    # A critic's `CriticInputs`, by which a policy's export finds it.
+    critic_inputs: Any = None
+
     def __init__(
         self,
         population: Population,

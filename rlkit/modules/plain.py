@@ -34,6 +34,9 @@ class PlainPolicy(nn.Module):
         takes_reward: Whether the last step's reward is one of its inputs.
     """
 
+    # An `Estimator`, if it has one. That is no submodule, so it is in no export.
+    estimator: Any = None
+
     def __init__(self, description: dict[str, Any]) -> None:
         super().__init__()
         self.description = description
@@ -103,6 +106,19 @@ class PlainPolicy(nn.Module):
         reward: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
         """The action and the next state, with observation and action as batches hold them."""
+        features, memory = self.features(observation, state, reward)
+        outputs = on_rows(self.network, features)
+        action = self.head(outputs, None if action_mask is None else action_mask != 0)
+        return action, self.next_state(action, memory)
+
+    def next_state(self, action: Tensor, memory: list[Tensor]) -> Tensor | None:
+        remembered = [self.actions.encode(action), *memory] if self._action_size else memory
+        return torch.cat(remembered, -1) if remembered else None
+
+    def features(
+        self, observation: Any, state: Tensor | None, reward: Tensor | None
+    ) -> tuple[Tensor, list[Tensor]]:
+        """What its network takes, and the memory's next state if it has one."""
         cnns = [partial(on_rows, cnn, input_dims=3) for cnn in self.cnns]
         parts = sense(self.layout, observation, self.normalizer, cnns)
         lead = parts[0].shape[:-1]
@@ -118,11 +134,7 @@ class PlainPolicy(nn.Module):
             own = state[..., self._action_size :].reshape(*lead, *self.memory.state_shape)
             y, own = self.memory.step(x, own)
             x, remembered = torch.cat([x, y], -1), [own.flatten(-2)]
-        outputs = on_rows(self.network, x)
-        action = self.head(outputs, None if action_mask is None else action_mask != 0)
-        if self._action_size:
-            remembered.insert(0, self.actions.encode(action))
-        return action, torch.cat(remembered, -1) if remembered else None
+        return x, remembered
 
 
 def _build(described: dict[str, Any], inputs: Any) -> nn.Module:

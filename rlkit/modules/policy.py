@@ -7,11 +7,13 @@ from rlkit.envs import PopulationEnv
 from rlkit.errors import UsageError
 from rlkit.modules.actions import Actions
 from rlkit.modules.encoder import Encoder, as_encoder
+from rlkit.modules.estimator import add_estimator
 from rlkit.modules.heads import HeadSpec
 from rlkit.modules.modes import acting
 from rlkit.modules.network import Network
 from rlkit.modules.plain import PlainPolicy, export_policy
 from rlkit.modules.view import Observed
+from rlkit.modules.weights import MemberParameter
 from rlkit.population import RowStreams
 
 
@@ -98,7 +100,13 @@ class NetworkPolicy(Policy):
 
     def export(self, member: int) -> PlainPolicy:
         spec, network = self.network.spec[member], self.network.export(member)
-        return export_policy(self.encoder, member, spec, network, self.head)
+        policy = export_policy(self.encoder, member, spec, network, self.head)
+        log_std = getattr(self, "log_std", None)
+        spread = (
+            log_std.weights(member)["value"][0] if isinstance(log_std, MemberParameter) else None
+        )
+        add_estimator(policy, self.encoder, member, spread)
+        return policy
 
 
 def require_actions(user: object, env: PopulationEnv, kind: str) -> None:

@@ -116,19 +116,29 @@ class Players:
             player.reset()
 
     def act(
-        self, observation: Any, agent: Any = None, *, action_mask: Any = None, reward: Any = None
+        self,
+        observation: Any,
+        agent: Any = None,
+        *,
+        action_mask: Any = None,
+        reward: Any = None,
+        sample: bool = False,
     ) -> Any:
         """Actions by agent, for observations by agent. Or one `agent`'s action, for its own.
 
         Agents that were scripted in training are left out. `action_mask` and `reward`, where they
-        are needed, are by agent like the observation.
+        are needed, are by agent like the observation. With `sample`, the actions are drawn.
         """
         if agent is not None:
-            return self[agent].act(observation, action_mask=action_mask, reward=reward)
+            return self[agent].act(
+                observation, action_mask=action_mask, reward=reward, sample=sample
+            )
         if isinstance(observation, Mapping) and any(map(self._find, observation)):
             masks, rewards = action_mask or {}, reward or {}
             return {
-                agent: self[agent].act(own, action_mask=masks.get(agent), reward=rewards.get(agent))
+                agent: self[agent].act(
+                    own, action_mask=masks.get(agent), reward=rewards.get(agent), sample=sample
+                )
                 for agent, own in observation.items()
                 if self._find(agent)
             }
@@ -138,4 +148,4 @@ class Players:
                 f"act() takes observations by agent, such as {{{first!r}: ...}}, or one "
                 f"observation and whose it is: act(observation, {first!r})."
             )
-        return self.act(observation, first, action_mask=action_mask, reward=reward)
+        return self.act(observation, first, action_mask=action_mask, reward=reward, sample=sample)

@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from rlkit.errors import RunError, UsageError
+from rlkit.modules.estimator import KEY, load_estimators
 from rlkit.modules.plain import PlainPolicy
 from rlkit.multiagent.plain import PlainTeam
 from rlkit.population.ranges import is_integer
@@ -151,7 +152,12 @@ def load_policy(directory: str | os.PathLike[str], which: str | int = "latest") 
         )
     is_team = "team" in about["module"]
     with no_code_from_runs(directory):  # A spec of an installed recipe is imported.
+        estimators = about["module"].pop(KEY, {})
         module: Any = (PlainTeam.from_description if is_team else PlainPolicy)(about["module"])
+        try:
+            load_estimators(module, estimators, tensors)
+        except RuntimeError as error:
+            raise _damaged(path, "its critic's tensors do not fit") from error
     # The checksum covers the tensors' bytes, but not their shapes and types.
     for name, own in module.state_dict().items():
         stored = tensors.get(name, own)

@@ -39,9 +39,17 @@ class SavedTablePolicy(SavedPolicy):
         self.columns = Columns.from_json(module.description["table"]["columns"])
         self.labels: list[str] = module.description["table"]["labels"]
 
-    def act(self, observation: Any, *, action_mask: Any = None, reward: float | None = None) -> str:
+    def act(
+        self,
+        observation: Any,
+        *,
+        action_mask: Any = None,
+        reward: float | None = None,
+        sample: bool = False,
+    ) -> str:
         """The label, as the table wrote it, for a row given by column name."""
-        return self.labels[super().act(self.columns.encode(observation), action_mask=action_mask)]
+        encoded = self.columns.encode(observation)
+        return self.labels[super().act(encoded, action_mask=action_mask, sample=sample)]
 
 
 class SavedTeam(Players):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+from rlkit.modules.estimator import with_estimators
 from rlkit.modules.plain import PlainPolicy
 from rlkit.trainers.trainer import Trainer
 
@@ -26,7 +27,8 @@ class StoredPolicy(NamedTuple):
         is_team = isinstance(description, dict) and "team" in description
         known = score if math.isfinite(score) else None
         if type(module) is PlainPolicy or is_team:
-            return cls(description, member, known, frames, dict(module.state_dict()))
+            description, tensors = with_estimators(module)
+            return cls(description, member, known, frames, tensors)
         return cls(None, member, known, frames, {})
 
     def about(self) -> dict[str, Any]:

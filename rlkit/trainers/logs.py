@@ -11,8 +11,8 @@ from tensordict import TensorDictBase
 
 from rlkit.errors import RunError, UsageError
 from rlkit.population.ranges import COUNT
-from rlkit.trainers.info_metrics import InfoKeys, metric_name, recent_info
 from rlkit.trainers.hook_host import register_spread
+from rlkit.trainers.info_metrics import InfoKeys, metric_name, recent_info
 from rlkit.trainers.log_files import LogFiles
 from rlkit.trainers.ordering import move_last
 from rlkit.trainers.trainer import Trainer

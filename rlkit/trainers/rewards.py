@@ -30,6 +30,8 @@ class NormalizeRewards(RowHolder):
     def register(self, trainer: Trainer) -> None:
         """Scale the rewards at `trainer`'s `batch_process`."""
         self._attach(trainer.population, trainer.collector.env.envs_per_member)
+        # An exported critic finds the divisor by this, to give values in the env's own rewards.
+        self.scales_rewards_of = trainer.collector.env
         trainer.register_op("batch_process", self)
 
     def _attach(self, population: Population, slots: int) -> None:
@@ -37,6 +39,7 @@ class NormalizeRewards(RowHolder):
         self.gamma = population.setting("gamma", self._gamma, FRACTION)
         self.moments = RunningMoments(population, "return_moments", 1)
         self._open = np.zeros((population.size, slots))
+        self._divisors = np.ones(population.size)
         population.enrol("open_returns", self)
 
     def __call__(self, batch: TensorDictBase) -> None:
@@ -63,7 +66,8 @@ class NormalizeRewards(RowHolder):
             values = values * mask.cpu().reshape(values.shape)
         least = self._usual_reward(reward, values).to(reward)[..., None, None] / CLIP
         is_scale_free = self.moments.is_scale_free.to(reward.device).unsqueeze(-1)
-        scaled = reward / torch.maximum(deviation, least * is_scale_free)
+        divisors = torch.maximum(deviation, least * is_scale_free)
+        scaled, self._divisors = reward / divisors, divisors.flatten().cpu().numpy().astype(float)
         batch.set(("next", "reward"), scaled.where(is_scale_free, scaled.clamp(-CLIP, CLIP)))
 
     def _fit(self, slots: int) -> None:
@@ -83,11 +87,13 @@ class NormalizeRewards(RowHolder):
         return (ratio * square[:, 0]).sqrt()
 
     def read_row(self, member: int) -> Row:
-        return {"returns": self._open[member].tolist()}
+        return {"returns": self._open[member].tolist(), "divisor": float(self._divisors[member])}
 
     def write_row(self, member: int, row: Row) -> None:
         self._fit(len(row["returns"]))
         self._open[member] = row["returns"]
+        # An older run's row lacks it.
+        self._divisors[member] = row.get("divisor") or float(self.moments.deviation()[member])
 
     def keep_rows(self, members: Sequence[int]) -> None:
-        self._open = self._open[list(members)]
+        self._open, self._divisors = self._open[list(members)], self._divisors[list(members)]

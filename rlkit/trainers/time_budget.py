@@ -94,7 +94,9 @@ class TimeBudget:
         self._is_first_batch = False
 
     def _estimate(self, batch_seconds: float) -> None:
-        wind_down = min(WIND_DOWN_PER_START_UP * self._start_up, MOST_WIND_DOWN_SHARE * self.seconds)
+        wind_down = min(
+            WIND_DOWN_PER_START_UP * self._start_up, MOST_WIND_DOWN_SHARE * self.seconds
+        )
         trainer, allowed = self._trainer, self.seconds - self._start_up - wind_down
         reserved = trainer.reserved_frames / trainer.total_frames
         spent = (self.elapsed - self._start_up) / allowed

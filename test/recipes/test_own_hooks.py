@@ -9,14 +9,13 @@ from rlkit.recipes import RECIPES, resume, train
 
 
 class CountUpdates:
-    """Logs how many updates its trainer has made."""
+    """Counts the updates that its trainer makes."""
 
     count = 0
 
     def register(self, trainer):
         trainer.register_module("updates", self)
         trainer.register_op("post_optim", lambda: setattr(self, "count", self.count + 1))
-        trainer.register_op("post_steps", lambda: trainer.log({"updates": self.count}))
 
     def state_dict(self):
         return {"count": self.count}
@@ -27,11 +26,11 @@ class CountUpdates:
 
 def config_of(recipe, folder, **changes):
     return RECIPES[recipe](
-        **small_settings(recipe, folder, frames=64, **{"population": 1} | changes)
+        **small_settings(recipe, folder, frames=64, logger="none", **{"population": 1} | changes)
     )
 
 
-def test_a_hook_runs_is_logged_and_gets_its_state_back(tmp_path, caplog):
+def test_a_hook_runs_and_gets_its_state_back(tmp_path, caplog):
     run, first, second = tmp_path / "run", CountUpdates(), CountUpdates()
     trainer = train(config_of("ppo", tmp_path), run, progress=False, hooks=[first])
     trainer.close()
@@ -41,7 +40,6 @@ def test_a_hook_runs_is_logged_and_gets_its_state_back(tmp_path, caplog):
     assert "hooks that it is not given now: CountUpdates" in caplog.text
     resume(run, frames=128, progress=False, hooks=[second]).close()
     assert second.count == 2 * first.count
-    assert (run / "logs/scalars/updates.csv").read_text().split()[-1] == f"128,{second.count}.0"
 
 
 @pytest.mark.parametrize(
