@@ -25,7 +25,7 @@ from rlkit.population.ceilings import is_reopening, lifted
 from rlkit.settings.agent import AgentSettings
 from rlkit.settings.base import RecipeConfig, altered
 from rlkit.settings.registry import check_buildable
-from rlkit.settings.scheme import draw_chance, scheme_of
+from rlkit.settings.scheme import scheme_of, starts_alike
 from rlkit.trainers import TimeBudget, Trainer
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ def _build(config: RecipeConfig, learner_hooks: Sequence[Hook]) -> Trainer:
         fused=config.fused,
         bf16=config.bf16,
         default_members=config.default_members if config.population > 1 else config.members,
-        draw_chance=draw_chance(config),
+        start_alike=starts_alike(config),
     )
     if isinstance(config, AgentSettings):
         scaling.check_scale(config)

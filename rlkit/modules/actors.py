@@ -1,6 +1,8 @@
 """Actors: a stochastic one for any action space, and two that tanh keeps inside a Box."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from tensordict import TensorDictBase
@@ -113,6 +115,21 @@ class Actor(NetworkPolicy):
 
     def annotate(self, batch: TensorDictBase) -> None:
         batch.set("action_log_prob", self.score(batch, batch.get("action"))[0])
+
+
+@contextmanager
+def equal_noise(actor: Actor) -> Iterator[None]:
+    """In this block, all members' Gaussians have the mean of their log standard deviations."""
+    if not actor.actions.continuous:
+        yield
+        return
+    log_std = actor.log_std().detach()
+    own = log_std.clone()
+    log_std.copy_(own.nanmean(0))
+    try:
+        yield
+    finally:
+        log_std.copy_(own)
 
 
 def _score_choice(logits: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:

@@ -82,10 +82,11 @@ class Network(MemberWeights):
         self._check_ceilings()
         self._check_fits()
         with naming_exhaustion(f"building the {self.name} networks"):
-            entries = []
+            entries, made = [], {}
             for member, own in enumerate(self.spec.values):
-                fresh = [self._fresh(own) for _ in range(copies or 1)]
-                weights, buffers = map(stack_copies, zip(*fresh, strict=True))
+                if not (population.start_alike and own in made):
+                    made[own] = [self._fresh(own) for _ in range(copies or 1)]
+                weights, buffers = map(stack_copies, zip(*made[own], strict=True))
                 entries.append(Entry(own, {ONLINE: weights}, {ONLINE: buffers} if buffers else {}))
                 self._modes.open_stream(member, own)
             self._lay_out(entries)

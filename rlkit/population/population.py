@@ -15,7 +15,7 @@ from rlkit.kernels import why_no_bf16
 from rlkit.memory import require_memory
 from rlkit.population.ceilings import check_ceiling
 from rlkit.population.member import Exportable, Member
-from rlkit.population.ranges import COUNT, FRACTION, WHOLE, Limits, Range
+from rlkit.population.ranges import COUNT, WHOLE, Limits, Range
 from rlkit.population.remote import Peers, Remote
 from rlkit.population.rows import Row, RowHolder, copy_state
 from rlkit.population.spec import Spec, SpecRange
@@ -29,6 +29,7 @@ T = TypeVar("T")
 LEAST_BYTES_PER_MEMBER = 10_000
 # Not batch_size: a minibatch that is larger than its rollout costs nothing.
 BOUNDED_SETTINGS = ("n_steps", "num_epochs", "updates_per_frame", "updates_per_batch")
+DRAW_CHANCE_IF_ALIKE = 0.5
 
 
 class Population:
@@ -40,8 +41,9 @@ class Population:
         device: Where weights and batches live.
         default_members: How many members start at the `default` of each range that has one.
             The others draw their values.
-        draw_chance: Below 1, those others start near the defaults: they draw a value that has a
-            default only with this chance, and a spec that has one never.
+        start_alike: Start all members close together, as `SharedRollouts` needs. Those others then
+            draw a value that has a default only half of the time, and a spec that has one never.
+            Members with equal specs get the same first weights.
         fused: Use rlkit's compiled kernels where they can serve. If not, torch does all the work,
             which is slower and gives the same results but for rounding.
         bf16: Let those kernels multiply the wide hidden layers of MLPs in bf16, where the processor
@@ -61,7 +63,7 @@ class Population:
         seed: int = 0,
         device: str | torch.device = "cpu",
         default_members: int = 1,
-        draw_chance: float = 1.0,
+        start_alike: bool = False,
         fused: bool = True,
         bf16: bool = False,
     ) -> None:
@@ -69,8 +71,7 @@ class Population:
         check_ceiling("population", size, "The population size")
         WHOLE.check("The seed", seed)
         WHOLE.check("default_members", default_members)
-        FRACTION.check("draw_chance", draw_chance)
-        self.seed, self.draw_chance = seed, draw_chance
+        self.seed, self.start_alike = seed, start_alike
         self.device = _usable_device(device)
         what = f"The bookkeeping alone of {size:,} members"
         require_memory(what, size * LEAST_BYTES_PER_MEMBER, torch.device("cpu"), "Use fewer.")
@@ -172,8 +173,8 @@ class Population:
         rng = self.new_rng(f"tuned/{name}")
         values = [search.sample(rng) for _ in self.ids]
         if search.default is not None:
-            is_near = self.draw_chance < 1 and isinstance(search.default, Spec)
-            draws = rng.random(self.size) < (0 if is_near else self.draw_chance)
+            chance = 0.0 if isinstance(search.default, Spec) else DRAW_CHANCE_IF_ALIKE
+            draws = rng.random(self.size) < (chance if self.start_alike else 1)
             draws[: self.default_members] = False
             values = [own if draws[row] else search.default for row, own in enumerate(values)]
         return Tuned(name, values, search, self.device)

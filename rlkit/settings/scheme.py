@@ -49,9 +49,9 @@ def with_scheme(config: Config) -> Config:
     return altered(config, **settings)
 
 
-def draw_chance(config: RecipeConfig) -> float:
+def starts_alike(config: RecipeConfig) -> bool:
     """Evolution on shared rollouts starts near the defaults, and mutates its way out from there."""
-    return 0.5 if shares_rollouts(config) and config.evolve and config.default_members else 1.0
+    return shares_rollouts(config) and config.evolve and config.default_members > 0
 
 
 def _usual(config: RecipeConfig) -> Scheme:

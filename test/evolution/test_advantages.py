@@ -8,7 +8,7 @@ from support.training import poison
 
 from rlkit.errors import UsageError
 from rlkit.evolution import Advantages, Evolution
-from rlkit.evolution.advantages import mean_scores
+from rlkit.evolution.advantages import advantage_samples
 from rlkit.launch.building import build_members
 from rlkit.population import Population
 from rlkit.recipes import PPOConfig
@@ -32,10 +32,11 @@ def levers(*biases, **settings):
     """Members that do not learn, and lean to the paying action by these logits."""
     size = len(biases)
     small = {"envs_per_member": 1, "frames_per_batch": 64, "num_epochs": 1, "lr": 0.0, "gamma": 0.9}
-    config = PPOConfig(env=Lever, population=size, **small | {"frames": 3 * 64 * size} | settings)
+    settings = small | {"env": Lever, "frames": 3 * 64 * size} | settings
+    config = PPOConfig(population=size, **settings)
     trainer = build_members(config, Population(size, default_members=size))
     for member, bias in enumerate(biases):
-        trainer.collector.policy.network.weights(member)["head.bias"].view(-1)[1] = bias
+        trainer.collector.policy.network.weights(member)["head.bias"].view(-1)[-1] = bias
     return trainer
 
 
@@ -46,12 +47,38 @@ def rated(trainer):
     return fitness
 
 
-def test_scores_are_standardised_over_all_present_values():
-    values = torch.tensor([[1.0, 3.0], [5.0, 100.0], [100.0, 100.0]])
-    present = torch.tensor([[True, True], [True, False], [False, False]])
-    spread = (8 / 3) ** 0.5
-    torch.testing.assert_close(mean_scores(values, present), torch.tensor([-1, 2, 0]) / spread)
-    assert mean_scores(torch.ones(2, 2), present[:2]).tolist() == [0, 0]
+def test_a_worked_sample():
+    advantage = torch.tensor([[1.0, 3.0], [5.0, 100.0]])
+    present = torch.tensor([[True, True], [True, False]])
+    weight = torch.tensor([[[2.0, 1], [0, 0]], [[1, 1], [1, 0]]])
+    # Less their mean, the advantages are -2, 0 and 2. Weighted, they average -4/3 and 0.
+    expected = (torch.tensor([-2 / 3, 2 / 3]) + 0.03 * torch.tensor([-1, 2])) / (8 / 3) ** 0.5
+    torch.testing.assert_close(advantage_samples(advantage, weight, present), expected)
+    assert advantage_samples(torch.ones(2, 2), weight, present).tolist() == [0, 0]
+
+
+def test_a_slight_lead_shows_in_every_rollout():
+    trainer = levers(0.0, 0.4, frames=10 * 128, gamma=0.0)
+    behind, ahead = np.array(rated(trainer)(trainer, 0))
+    assert len(ahead) == 10 and (ahead > behind).all()
+
+
+class Effort(Lever):
+    """Every move costs."""
+
+    action_space = gym.spaces.Box(-1, 1, (1,))
+
+    def step(self, action):
+        return np.zeros(1, np.float32), -float(action[0] ** 2), False, False, {}
+
+
+def test_less_noise_earns_a_member_little_until_a_quarter_of_the_run_is_over():
+    trainer = levers(0.0, 0.0, env=Effort, frames=18 * 128, gamma=0.0)
+    log_std = trainer.collector.policy.log_std
+    log_std().detach()[1] = -2.0
+    loud, quiet = np.array(rated(trainer)(trainer, 0))
+    assert (quiet - loud)[:4].max() < 0.1 and (quiet - loud)[4:].min() > 0.5
+    assert log_std().flatten().tolist() == [-0.5, -2.0]
 
 
 def test_each_rollout_ranks_the_members_though_no_episode_ends():

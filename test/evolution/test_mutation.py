@@ -4,7 +4,7 @@ import torch
 from support.training import same_state, tiny_dqn, weights
 
 from rlkit.evolution import Mutate, Ratings, Redraw, Reversion, WeightNoise
-from rlkit.modules import MLPSpec
+from rlkit.modules import MLPSpec, Network
 from rlkit.modules.weights import TARGET
 from rlkit.population import Choice, Integer, LogUniform, Population, Uniform
 
@@ -130,9 +130,18 @@ def test_a_redraw_takes_hyperparameters_by_its_chance_and_leaves_the_network():
 
 
 def test_members_that_start_near_the_defaults_draw_only_some_values():
-    population = Population(400, draw_chance=0.25)
+    population = Population(400, start_alike=True)
     lr = population.tune("lr", LogUniform(1e-4, 1e-2, default=1e-3))
     free = population.tune("free", Uniform(0, 1))
     network = population.tune("network", MLPSpec(1, Integer(2, 12, default=5)))
-    assert lr[0] == 1e-3 and np.mean(lr.array() != 1e-3) == pytest.approx(0.25, abs=0.06)
+    assert lr[0] == 1e-3 and np.mean(lr.array() != 1e-3) == pytest.approx(0.5, abs=0.06)
     assert len(set(free.values)) == 400 and set(network.values) == {MLPSpec(1, 5)}
+
+
+@pytest.mark.parametrize("start_alike", [True, False])
+def test_members_that_start_alike_have_the_same_weights_but_each_its_own_copy(start_alike):
+    network = Network(Population(2, start_alike=start_alike), MLPSpec(1, 4), 3, 2, copies=2)
+    first, second = (network.weights(member)["head.weight"] for member in (0, 1))
+    assert torch.equal(first, second) == start_alike and not torch.equal(*first)
+    first += 1
+    assert not torch.equal(first, second)
