@@ -27,20 +27,11 @@ from peers import PEERS
 from workloads import FRAMES, SETTINGS, WARM_UP
 
 
-def time_rlkit(
-    workload: str,
-    population: int,
-    frames: int | None = None,
-    specs: Any = (),
-    each_batch: Any = None,
-    **changes: Any,
-) -> float:
-    """The recipe's trainer with its usual hooks, timed from the warm-up's end to the run's."""
-    from torchrl.record.loggers import CSVLogger
-
+def build_workload(
+    workload: str, population: int, frames: int | None = None, **changes: Any
+) -> tuple[Any, int, int]:
+    """The recipe's trainer, the frames of its warm-up, and those to time."""
     from rlkit.recipes import RECIPES, build_trainer
-    from rlkit.runs.history import History
-    from rlkit.trainers import Log, ProgressBar
 
     settings = SETTINGS[workload] | changes
     # These count all the frames in the shared buffer, and a workload's count one member's.
@@ -53,7 +44,24 @@ def time_rlkit(
     # At least the recipe's usual budget, which sets how often it logs and evolves.
     recipe = RECIPES[workload.removesuffix("-small")]
     budget = max(recipe.frames, 2 * (warm_up + timed))
-    trainer = build_trainer(recipe(frames=budget, **settings))
+    return build_trainer(recipe(frames=budget, **settings)), warm_up, timed
+
+
+def time_rlkit(
+    workload: str,
+    population: int,
+    frames: int | None = None,
+    specs: Any = (),
+    each_batch: Any = None,
+    **changes: Any,
+) -> float:
+    """The recipe's trainer with its usual hooks, timed from the warm-up's end to the run's."""
+    from torchrl.record.loggers import CSVLogger
+
+    from rlkit.runs.history import History
+    from rlkit.trainers import Log, ProgressBar
+
+    trainer, warm_up, timed = build_workload(workload, population, frames, **changes)
     for member, spec in zip(trainer.population, specs, strict=False):
         member.set("network", spec)
     marks: list[tuple[float, int]] = []
