@@ -63,6 +63,7 @@ nav:
       - examples.md
   - Guides:
       - guides/own-env.md
+      - guides/first-run-to-use.md
       - guides/own-loss.md
       - guides/own-recipe.md
       - guides/from-torchrl-script.md
@@ -98,6 +99,7 @@ nav:
   - Results:
       - runs.md
       - Report: report.md
+      - compare.md
       - Export: export.md
   - Scale:
       - scaling.md

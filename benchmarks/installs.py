@@ -26,6 +26,8 @@ from packaging.version import Version
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "test"))
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 PPO = "train ppo --frames 64 --frames-per-batch 32 --envs-per-member 1 --eval-episodes 1 --env"
 MAIN_JOB = [
@@ -44,6 +46,8 @@ JOBS = {
     "minigrid": [f"{PPO} MiniGrid-Empty-5x5-v0 --drop-fields mission"],
     "multiagent": [f"{PPO} mpe2:simple_spread_v4", f"{PPO} pettingzoo.classic:tictactoe_v3"],
     "tensorboard": [f"{PPO} CartPole-v1 --logger tensorboard"],
+    "wandb": [f"{PPO} CartPole-v1 --logger wandb"],
+    "mlflow": [f"{PPO} CartPole-v1 --logger mlflow"],
     "onnx": ["export run --format onnx"],
     "video": ["eval run --video"],
     "ray": [f"{PPO} CartPole-v1 --workers 1 --ray local"],
@@ -60,6 +64,7 @@ FLOOR_TESTS = [
     "test/runs/test_stored_run.py",  # safetensors
     "test/runs/test_export.py",  # onnx, onnxscript
     "test/runs/test_logs.py",  # tensorboard
+    "test/runs/test_trackers.py",  # wandb, mlflow
     "test/settings/test_config_file.py",  # tomlkit
     "test/envs",  # gymnasium, torchrl, the simulators, opencv, pygame-ce
     "test/data/test_replay.py",  # numpy, tensordict, psutil

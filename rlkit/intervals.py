@@ -12,6 +12,22 @@ def mean_interval(values: Sequence[float], confidence: float = 0.95) -> tuple[fl
     return statistics.fmean(values) - radius, statistics.fmean(values) + radius
 
 
+def interval_if_any(values: Sequence[float]) -> list[float] | None:
+    """The 95% `mean_interval` as JSON data; None for fewer than two values."""
+    return list(mean_interval(values)) if len(values) > 1 else None
+
+
+def lead_interval(ahead: Sequence[float], behind: Sequence[float]) -> tuple[float, float]:
+    """Welch's 95% interval for the difference between the means of two independent samples."""
+    samples = ahead, behind
+    variances = [statistics.variance(each) / len(each) for each in samples]
+    lead, radius = statistics.fmean(ahead) - statistics.fmean(behind), 0.0
+    if total := sum(variances):
+        shares = ((v / total) ** 2 / (len(s) - 1) for v, s in zip(variances, samples, strict=True))
+        radius = critical_t(int(1 / sum(shares) + 1e-9), 0.95) * math.sqrt(total)
+    return lead - radius, lead + radius
+
+
 def critical_t(degrees: int, confidence: float) -> float:
     """The t for which Student's distribution holds `confidence` between -t and t."""
     low, high = 0.0, math.pi / 2

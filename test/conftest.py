@@ -12,6 +12,10 @@ from rlkit import kernels, plugins
 torch.set_num_threads(1)
 # Tests go through all recipes, and must not take in those of packages that happen to be installed.
 plugins.GROUP = "no such group"
+# The trackers write to local files, and report nothing to their makers.
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
+os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 # These need an accelerator. Without one, test_stand_in.py runs them in a process of their own.
 collect_ignore = [] if "RLKIT_TEST_DEVICE" in os.environ else ["devices"]

@@ -7,6 +7,7 @@ import math
 import re
 import runpy
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -40,7 +41,7 @@ class Guide:
             text = text.replace(full, reduced)
         self.commands = []
         for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
-            if language == "python":
+            if language in ("python", "toml"):
                 Path(block.splitlines()[0].removeprefix("# ")).write_text(block)
             elif language == "sh":
                 self.commands += [shlex.split(line) for line in block.splitlines()]
@@ -104,6 +105,22 @@ def test_an_env_of_ones_own_is_tuned_and_its_export_plays_without_rlkit(open_gui
     without = "import sys; sys.modules.update(rlkit=None, torch=None); import play"
     printed = subprocess.check_output([sys.executable, "-c", without], text=True)
     assert float(printed) == pytest.approx(mean_return, abs=1e-3)
+
+
+def test_the_bakery_goes_from_a_first_run_to_a_policy_in_use(open_guide):
+    pytest.importorskip("mlflow")
+    shutil.copy(GUIDES.parents[1] / "examples/bakery/bakery.py", ".")
+    budgets = {"--frames 300k": "--frames 8k", "300k": "100k", "900k": "36k", "100_000": "4_000"}
+    budgets |= {"episodes 100": "episodes 5", "--seconds 10": "--seconds 1"}
+    printed, scripts = zip(*open_guide("first-run-to-use.md", budgets).run(), strict=True)
+    first, tuned, _, best, grid, compared, changed, adapted, *_ = printed
+    assert "sum:profit = " in first and "(maximised)" in tuned and "env.waste_penalty" in tuned
+    assert "The policy of member" in best and "3 combinations x 3 seeds" in grid
+    assert "grid env.waste_penalty=0.7" in compared and "is_success" in changed
+    assert "of 1 seconds" in adapted and "Began from" in adapted
+    assert Path("compare.html").exists() and Path("runs/tuned/logs/mlflow.db").exists()
+    trays, line = scripts[-1]["trays"], scripts[-1]["line"]
+    assert trays[0] < trays[2] and line["tuned/env.waste_penalty"].between(0.05, 8).all()
 
 
 def test_the_new_loss_matches_a_worked_value(open_guide):

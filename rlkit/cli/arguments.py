@@ -77,14 +77,7 @@ def _build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
     def on_a_run(name: str, summary: str) -> _Parser:
         command = subparsers.add_parser(name, help=summary, description=f"{summary}.")
         command.add_argument("directory", type=_path, metavar="DIR", help="The run directory")
-        command.add_argument(
-            "--import",
-            action="append",
-            default=[],
-            dest="modules",
-            metavar="MODULE",
-            help="First import this module, which defines a spec that the run uses",
-        )
+        _add_import(command)
         return command
 
     resume = on_a_run("resume", "Go on with a run from its last checkpoint")
@@ -133,6 +126,27 @@ def _build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
 
     on_a_run("report", "Write DIR/report.html, and a population's winning settings")
 
+    summary = "Set runs side by side, on the terminal and as an HTML page"
+    compare = subparsers.add_parser("compare", help=summary, description=f"{summary}.")
+    compare.add_argument("directories", nargs="+", type=_path, metavar="DIR", help="The runs")
+    compare.add_argument("--episodes", metavar="N", default="20", help="Per agent (default: 20)")
+    compare.add_argument(
+        "--seed", metavar="S", default="0", help="Episode i has the seed S + i (default: 0)"
+    )
+    compare.add_argument("--env", metavar="ID", help="Play all in this env, not each in its own")
+    compare.add_argument("--env-kwargs", metavar="TABLE", help="Laid over each env's arguments")
+    compare.add_argument(
+        "--policy", choices=("latest", "best"), default="latest", help="Default: latest"
+    )
+    compare.add_argument(
+        "--out",
+        type=_path,
+        metavar="FILE",
+        help="The page (default: compare.html in the first run)",
+    )
+    compare.add_argument("--json", action="store_true", help=TRAIN_OPTIONS["--json"])
+    _add_import(compare)
+
     export = on_a_run("export", "Write a run's policy for use without rlkit")
     export.add_argument(
         "--format", choices=("torch", "onnx"), help="Write only this one (default: both)"
@@ -157,7 +171,7 @@ def _build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
     collect.add_argument("--env", metavar="ID", help="Play in this env, not in the run's own")
     for flag in "--json", "--quiet":
         collect.add_argument(flag, action="store_true", help=TRAIN_OPTIONS[flag])
-    for command in evaluate, collect:
+    for command in evaluate, compare, collect:
         command.add_argument("--stall-seconds", metavar="S", help=STALL_HELP)
     for command in evaluate, export, collect:
         command.add_argument(
@@ -168,6 +182,17 @@ def _build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
             help="latest (the default); best, of the logged evaluations; or a member's id",
         )
     return parser, subparsers.choices
+
+
+def _add_import(command: _Parser) -> None:
+    command.add_argument(
+        "--import",
+        action="append",
+        default=[],
+        dest="modules",
+        metavar="MODULE",
+        help="First import this module, which defines a spec that the run uses",
+    )
 
 
 def _path(text: str) -> Path:

@@ -33,7 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = parse_arguments([word for word in words if word != "--traceback"])
         if arguments is not None:
             arguments.began = began  # A budget in seconds includes the imports below.
-            with _user_imports(getattr(arguments, "directory", None)), tidy_messages(debugging):
+            runs = [arguments.directory] if "directory" in arguments else []
+            with _user_imports(getattr(arguments, "directories", runs)), tidy_messages(debugging):
                 # Only now, because the commands import torch and `--help` must not wait for that.
                 # Torch tries optional imports, and the working directory may be a run.
                 with no_code_from_runs():
@@ -58,13 +59,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 @contextmanager
-def _user_imports(run: Path | None) -> Iterator[None]:
-    """Make the working directory importable. If the command is on a run, runs are left out."""
+def _user_imports(runs: Sequence[Path]) -> Iterator[None]:
+    """Make the working directory importable. If the command is on runs, all runs are left out."""
     saved = list(sys.path)
     # Last, so that a stray `torch.py` beside the user's env cannot replace the real one.
     sys.path.append(os.getcwd())
     try:
-        with no_code_from_runs(run) if run else nullcontext():
+        with no_code_from_runs(*runs) if runs else nullcontext():
             yield
     finally:
         sys.path[:] = saved

@@ -10,17 +10,20 @@ from typing import Any
 
 from rlkit.cli.console import stdout_reserved
 from rlkit.cli.entry import Stopped
-from rlkit.cli.returns import describe_info, describe_returns, summarize
+from rlkit.cli.returns import describe_info, describe_returns
+from rlkit.cli.tables import aligned, printable, with_interval
 from rlkit.distributed.learners import is_follower
 from rlkit.envs.measure import RETURN, Measure, measure_of
 from rlkit.errors import RlkitError, RunError, figure
 from rlkit.evolution.lineage import VersusDefaults, verdict
-from rlkit.intervals import mean_interval
+from rlkit.intervals import interval_if_any
 from rlkit.launch.closing import mean_returns, play_closing, reported_members, versus_defaults
 from rlkit.launch.running import directory_of
+from rlkit.launch.scoring import summarize
 from rlkit.population import Member, Spec
 from rlkit.recipes import AgentSettings, DataSettings, RecipeConfig
 from rlkit.runs.manifest import MANIFEST
+from rlkit.settings.base import independent_agents
 from rlkit.settings.config_file import config_of_run
 from rlkit.stalls import Watchdog
 from rlkit.trainers import TimeBudget, Trainer
@@ -114,7 +117,12 @@ def _of_data(trainer: Trainer, config: DataSettings) -> tuple[dict[str, Any], Ro
     figures, winner = config.closing_figures(trainer), trainer.population.best()
     if "agent_returns" in figures:
         figures["interval"] = _interval(figures)
-    rows = figure_rows(figures, measure_of(trainer.collector))
+    measure = measure_of(trainer.collector)
+    if "grid" in figures:
+        winner = trainer.population[figures["grid"][0]["members"][0]]
+    rows = (
+        _grid_rows(figures["grid"], measure) if "grid" in figures else figure_rows(figures, measure)
+    )
     return {"member": winner.id, **figures, **_settings_of(winner)}, rows
 
 
@@ -140,15 +148,23 @@ def _short(value: Any) -> str:
 
 def _of_episodes(trainer: Trainer, config: AgentSettings) -> tuple[dict[str, Any], Rows]:
     members = reported_members(config, trainer)
-    returns, info = play_closing(trainer, config.eval_episodes, members)
-    if config.seeds > 1:
-        figures = mean_returns(config, trainer, {id_: fmean(own) for id_, own in returns.items()})
-        figures |= {"interval": _interval(figures), "episodes": config.eval_episodes}
+    returns, infos = play_closing(trainer, config.eval_episodes, members)
+    means, measure = (
+        {id_: fmean(own) for id_, own in returns.items()},
+        measure_of(trainer.collector),
+    )
+    result = {"env": config.env, **mean_returns(config, trainer, means, infos)}
+    if independent_agents(config) > 1:
+        result |= {"interval": _interval(result), "episodes": config.eval_episodes}
     else:
-        figures = {"member": members[0].id, **summarize(returns[members[0].id])}
-    result = {"env": config.env, **figures, "info": info, **_settings_of(members[0])}
-    rows = _seed_rows(result) if config.seeds > 1 else [("Return", describe_returns(result))]
-    rows += _info_rows(info, measure_of(trainer.collector))
+        result |= {"member": members[0].id, **summarize(returns[members[0].id])}
+    if config.grid:
+        result |= _settings_of(trainer.population[result["grid"][0]["members"][0]])
+        rows = _grid_rows(result["grid"], measure)
+    else:
+        result |= _settings_of(members[0])
+        rows = _seed_rows(result) if config.seeds > 1 else [("Return", describe_returns(result))]
+        rows += _info_rows(result["info"], measure)
     if config.population > 1:
         result["versus_defaults"] = versus = versus_defaults(config, trainer)
         rows += _versus_rows(versus, members[0])
@@ -178,8 +194,7 @@ def _versus_rows(versus: VersusDefaults | None, winner: Member) -> Rows:
 
 def _interval(figures: dict[str, Any]) -> list[float] | None:
     """Of the mean over the agents that have not diverged."""
-    means = [mean for mean in figures["agent_returns"] if mean is not None]
-    return list(mean_interval(means)) if len(means) > 1 else None
+    return interval_if_any([mean for mean in figures["agent_returns"] if mean is not None])
 
 
 def _settings_of(member: Member) -> dict[str, Any]:
@@ -206,6 +221,10 @@ def _describe(
         rows.append(("Began from", result["init_from"]))
     if result["stopped_by"] is not None:
         rows.append(("Stopped by", result["stopped_by"]))
+    if config.grid:
+        size = f"{config.members // config.seeds} combinations x {config.seeds}"
+        each = f"{trainer.collector.member_frames:,} frames each"
+        rows.append(("Grid", f"{size} seed{'s' * (config.seeds > 1)}, {each}"))
     if config.population > 1:
         rows.append(("Winner", f"member {result['member']} of {config.population}"))
     settings = [f"{name} = {_short(value)}" for name, value in result["hyperparameters"].items()]
@@ -215,7 +234,8 @@ def _describe(
         specs += f" ({result['parameters']:,} parameters in the policy)"
     rows += [("Architecture", specs)] * bool(specs)
     rows += _update_rows(trainer)
-    rows += [("Run directory", str(directory)), ("Next", command_for("report", directory))]
+    then = "compare" if config.grid else "report"
+    rows += [("Run directory", str(directory)), ("Next", command_for(then, directory))]
     return as_table(rows)
 
 
@@ -228,6 +248,19 @@ def subject_of(config: RecipeConfig) -> str:
     """What it learns from: its data's name, or its env."""
     data = getattr(config, "data", "")
     return Path(data).name if data else getattr(config, "env", "") or "its data"
+
+
+def _grid_rows(table: list[dict[str, Any]], measure: Measure) -> Rows:
+    """Means with their 95% intervals over the seeds."""
+    lines = [[*table[0]["settings"], *[measure.key] * bool(measure.key), "return", "members"]]
+    for row in table:
+        cells = [printable(_short(value)) for value in row["settings"].values()]
+        if measure.key:
+            cells.append(with_interval(row["info"].get(measure.key), row["measure_interval"]))
+        ids, lost = row["members"], row["agent_returns"].count(None)
+        members = f"{ids[0]}{f'-{ids[-1]}' * (len(ids) > 1)}{f' ({lost} diverged)' * bool(lost)}"
+        lines.append([*cells, with_interval(row["mean_return"], row["interval"]), members])
+    return [("" if index else "Best first", line) for index, line in enumerate(aligned(lines))]
 
 
 def _seed_rows(result: dict[str, Any]) -> list[tuple[str, str]]:

@@ -1,25 +1,13 @@
 """Summaries of a few episodes: their returns, and the numbers in their `info`."""
 
-import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
+from rlkit.cli.tables import printable
 from rlkit.envs.info import is_total
 from rlkit.errors import figure
 
 MOST_KEYS_SHOWN = 12
-
-
-def summarize(returns: Sequence[float]) -> dict[str, Any]:
-    """The mean and spread of episodes' returns. One episode has no standard deviation."""
-    return {
-        "mean_return": statistics.fmean(returns),
-        "std_return": statistics.stdev(returns) if len(returns) > 1 else None,
-        "min_return": min(returns),
-        "max_return": max(returns),
-        "episodes": len(returns),
-        "returns": list(returns),
-    }
 
 
 def describe_returns(summary: dict[str, Any]) -> str:
@@ -32,8 +20,7 @@ def describe_returns(summary: dict[str, Any]) -> str:
 def describe_info(info: Mapping[str, float], first: str = "") -> list[str]:
     """A line for each key, from `first` on."""
     keys = sorted(info, key=lambda key: (key != first, not is_total(key)))
-    # A key is the env's text, which must not steer the terminal.
-    lines = [f"{k if k.isprintable() else ascii(k)} = {figure(info[k])}" for k in keys]
+    lines = [f"{printable(key)} = {figure(info[key])}" for key in keys]
     if (more := len(lines) - MOST_KEYS_SHOWN) > 1:
         lines[MOST_KEYS_SHOWN:] = [f"and {more} more, which --json lists"]
     return lines

@@ -79,8 +79,12 @@ def _is_value(flag: str, word: str, recipes: list[str]) -> bool:
 
 def gather_settings(arguments: TrainArguments) -> tuple[type[RecipeConfig], dict[str, Any]]:
     """The recipe, and the settings that the file and the flags give it."""
+    grid = any(
+        match_name(flag, ["grid"]) and (value is None or parse_truth(flag, value))
+        for flag, value in arguments.flags
+    )
     if arguments.config is not None:
-        recipe, from_file = read_config_file(arguments.config, arguments.recipe)
+        recipe, from_file = read_config_file(arguments.config, arguments.recipe, grid)
     elif arguments.recipe is None:
         known = ", ".join(recipe_names())
         raise UsageError(f"Name a recipe ({known}), or a --config file that does.")
@@ -88,18 +92,20 @@ def gather_settings(arguments: TrainArguments) -> tuple[type[RecipeConfig], dict
         raise UsageError(f"Pass a config file as --config {arguments.recipe}.")
     else:
         recipe, from_file = find_recipe(arguments.recipe), {}
-    from_flags = dict(_parse_flag(recipe, flag, value) for flag, value in arguments.flags)
-    # The two exclude each other, so for the flag to win, the file's other one has to go.
-    for chosen, other in ("seeds", "population"), ("population", "seeds"):
-        if from_flags.get(chosen, 1) > 1:
-            from_file.pop(other, None)
+    grid = grid or from_file.get("grid", False)
+    from_flags = dict(_parse_flag(recipe, flag, value, grid) for flag, value in arguments.flags)
+    # These exclude each other, so for the flag to win, the file's other one has to go.
+    if from_flags.get("seeds", 1) > 1 or from_flags.get("grid"):
+        from_file.pop("population", None)
+    if from_flags.get("population", 1) > 1:
+        from_file = {k: v for k, v in from_file.items() if k not in ("seeds", "grid")}
     if arguments.config is not None and (run := run_around(arguments.config)):
         check_env_names(run, {k: v for k, v in from_file.items() if k not in from_flags})
     return recipe, from_file | from_flags
 
 
 def _parse_flag(
-    recipe: type[RecipeConfig], flag: str, text: str | list[str] | None
+    recipe: type[RecipeConfig], flag: str, text: str | list[str] | None, grid: bool
 ) -> tuple[str, Any]:
     settings = recipe.settings()
     name = match_name(flag, settings)
@@ -120,7 +126,7 @@ def _parse_flag(
         if isinstance(text, list):
             # An outside recipe's own setting of that name takes one value.
             return name, parse_setting(recipe, name, text if kind is list else " ".join(text))
-        return name, parse_setting(recipe, name, True if text is None else _from_text(text))
+        return name, parse_setting(recipe, name, True if text is None else _from_text(text), grid)
 
 
 def _from_text(text: str) -> Any:

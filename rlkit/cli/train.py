@@ -51,7 +51,7 @@ def new_directory(config: RecipeConfig) -> Path:
 
 
 def _warn_of_unsearched_ranges(config: RecipeConfig) -> None:
-    if config.members > 1:
+    if config.members > 1 or config.grid:
         return
     taken = [
         f"{name} = {'one random draw' if value.default is None else value.default}"

@@ -18,7 +18,7 @@ from rlkit.population import Population
 from rlkit.runs import load_policy
 from rlkit.runs.metadata import RunMetadata
 from rlkit.settings.bandits import BanditSettings
-from rlkit.settings.base import Figures
+from rlkit.settings.base import Figures, independent_agents
 from rlkit.settings.parsing import split_names
 from rlkit.trainers import Trainer
 
@@ -67,10 +67,10 @@ def closing_figures(config: BanditSettings, trainer: Trainer) -> Figures:
     for name in "regret", "reward":
         # Rounds that were played count, even if the agent has since diverged.
         totals = rounds.totals[name].tolist()
-        totals = totals if config.seeds > 1 else [totals[members[0].index]]
+        totals = totals if independent_agents(config) > 1 else [totals[members[0].index]]
         if not any(map(math.isnan, totals)):
             figures[f"cumulative_{name}"] = fmean(totals)
-            if config.seeds > 1:
+            if independent_agents(config) > 1:
                 figures[f"agent_{name}s"] = [round(total, 2) for total in totals]
     if config.population > 1 and not math.isnan(rounds.spent_regret):
         figures["regret_of_all_members"] = rounds.spent_regret

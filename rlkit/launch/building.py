@@ -14,6 +14,7 @@ from rlkit.launch.agents import build_agents, call_build
 from rlkit.launch.env_ranges import add_common_scores, with_env_ranges
 from rlkit.launch.evaluation import add_evaluation, without_evaluation
 from rlkit.launch.evolution import add_evolution
+from rlkit.launch.grid import check_axes_in_use, with_axes
 from rlkit.launch.hooks import Hook, add_learner_hooks
 from rlkit.launch.schedules import add_schedules
 from rlkit.launch.sharing import as_collected, shared_if_possible, warn_if_never_shared
@@ -39,7 +40,7 @@ def build_trainer(config: RecipeConfig) -> Trainer:
 def build_as_given(config: RecipeConfig, *learner_hooks: Hook) -> Trainer:
     """`build_trainer`, but it raises `CannotShare` where that one falls back."""
     check_buildable(type(config))
-    config = with_env_ranges(config)
+    config = with_axes(with_env_ranges(config))
     sizes.check_settings(config)
     trainer = _build(collected := as_collected(config), learner_hooks)
     if isinstance(config, AgentSettings) and collected is not config:
@@ -90,6 +91,7 @@ def build_members(config: RecipeConfig, population: Population, hooks: Sequence[
         else:
             trainer = call_build(config, population)
     try:
+        check_axes_in_use(config, population)
         add_schedules(config, trainer)
         wire_for_warm_start(config, trainer)
         sizes.check_batches(config, trainer)

@@ -9,12 +9,14 @@ from typing import Any
 from rlkit.collectors.collector import stop_workers
 from rlkit.collectors.scores import info_of
 from rlkit.envs.copies import copies_of
-from rlkit.envs.info import Info, means_of
+from rlkit.envs.info import Info, mean_info, means_of
+from rlkit.envs.measure import measure_of
 from rlkit.evolution.control import Control, closing_seed
 from rlkit.evolution.lineage import VersusDefaults
+from rlkit.launch.grid import grid_table
 from rlkit.population import Member
 from rlkit.settings.agent import AgentSettings
-from rlkit.settings.base import RecipeConfig
+from rlkit.settings.base import RecipeConfig, independent_agents
 from rlkit.trainers import Trainer
 
 log = logging.getLogger(__name__)
@@ -23,7 +25,7 @@ log = logging.getLogger(__name__)
 def reported_members(config: RecipeConfig, trainer: Trainer) -> list[Member]:
     """The best member; or with `seeds`, all that have not diverged."""
     population = trainer.population
-    if config.seeds == 1:
+    if independent_agents(config) == 1:
         return [population.best()]
     finite = population.finite()
     healthy = [member for member in population if finite[member.index]]
@@ -34,8 +36,8 @@ def reported_members(config: RecipeConfig, trainer: Trainer) -> list[Member]:
 
 def play_closing(
     trainer: Trainer, episodes: int, members: Sequence[Member]
-) -> tuple[dict[int, list[float]], Info]:
-    """By the members' ids, the returns of fresh episodes; and the means of all their `info`."""
+) -> tuple[dict[int, list[float]], dict[int, Info]]:
+    """By the members' ids, the returns of fresh episodes, and the means of their `info`."""
     rows = [member.index for member in members]
     copies = copies_of(trainer.collector.env)
     copies.is_idle = True
@@ -44,7 +46,7 @@ def play_closing(
     with closing(trainer.collector.evaluator(envs_per_member=min(episodes, 5))) as evaluator:
         returns = evaluator(episodes, seed=closing_seed(trainer.population), members=rows)
     by_id = {member.id: returns[member.index].tolist() for member in members}
-    return by_id, means_of(info_of(evaluator), rows)
+    return by_id, {member.id: means_of(info_of(evaluator), member.index) for member in members}
 
 
 def versus_defaults(config: AgentSettings, trainer: Trainer) -> VersusDefaults | None:
@@ -58,10 +60,21 @@ def versus_defaults(config: AgentSettings, trainer: Trainer) -> VersusDefaults |
 
 
 def mean_returns(
-    config: RecipeConfig, trainer: Trainer, means: Mapping[int, float]
+    config: RecipeConfig,
+    trainer: Trainer,
+    means: Mapping[int, float],
+    infos: Mapping[int, Info] | None = None,
 ) -> dict[str, Any]:
-    """`mean_return` over the reported members. With `seeds`, also each agent's, or None."""
+    """`mean_return` over the reported members, and their mean `info` if that is given.
+
+    Independent agents add each one's return, or None. A grid adds its table.
+    """
     figures: dict[str, Any] = {"mean_return": fmean(means.values())}
-    if config.seeds > 1:
+    if infos is not None:
+        figures["info"] = mean_info(infos.values())
+    if independent_agents(config) > 1:
         figures["agent_returns"] = [means.get(member.id) for member in trainer.population]
+    if config.grid:
+        measure = measure_of(trainer.collector)
+        figures["grid"] = grid_table(config, figures["agent_returns"], infos or {}, measure)
     return figures

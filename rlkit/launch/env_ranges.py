@@ -35,7 +35,7 @@ def with_env_ranges(config: Config) -> Config:
     given = getattr(config, "env_kwargs", {})
     if not any(map(may_be_range, given.values())):
         return config
-    usual = _default_arguments(getattr(config, "env", None))
+    usual = default_arguments(getattr(config, "env", None))
     arguments = {name: as_range(name, value, usual.get(name)) for name, value in given.items()}
     if not has_ranges(arguments):
         return config
@@ -45,6 +45,8 @@ def with_env_ranges(config: Config) -> Config:
             f"{config.name} does not train by playing episodes, so it cannot search the env's "
             f"{', '.join(ranges)}. Give each one value."
         )
+    if config.grid:
+        return altered(config, env_kwargs=arguments)
     if config.population == 1:
         return altered(config, env_kwargs=arguments | _defaults(ranges))
     shared = [name for name in SHARING if getattr(config, name, False)]
@@ -82,7 +84,7 @@ def add_common_scores(trainer: Trainer) -> None:
         trainer.register_op(stage, show)
 
 
-def _default_arguments(env: Any) -> dict[str, Any]:
+def default_arguments(env: Any) -> dict[str, Any]:
     """Empty if the env cannot be found. Opening it will say why."""
     for source in EnvSource, GameSource:
         with suppress(Exception):

@@ -13,7 +13,7 @@ from rlkit.population import Population
 from rlkit.runs.directory import VIDEOS
 from rlkit.runs.video_hook import Video
 from rlkit.settings.agent import AgentSettings
-from rlkit.settings.base import RecipeConfig, altered, names_in
+from rlkit.settings.base import RecipeConfig, altered, independent_agents, names_in
 from rlkit.settings.fields import Section, defaults_of
 from rlkit.trainers import Evaluation, StopAfter, StopIfBelow, StopOnPlateau, StopOnReturn, Trainer
 
@@ -35,7 +35,10 @@ def add_evaluation(config: AgentSettings, trainer: Trainer) -> None:
             parallel=config.eval_parallel,
             keep_best=config.keep_best,
         ).register(trainer)
-    mean: dict[str, Any] = {"episodes": config.stop_episodes, "pooled": config.seeds > 1}
+    mean: dict[str, Any] = {
+        "episodes": config.stop_episodes,
+        "pooled": independent_agents(config) > 1,
+    }
     if config.stop_return is not None:
         StopOnReturn(config.stop_return, **mean).register(trainer)
     if config.stop_below is not None:

@@ -119,7 +119,7 @@ def evaluate(
     if not (config.held_out or config.eval_data):
         raise UsageError(f"The run in {directory} held no rows out, so it cannot be rated.")
     factors, notes = read_adapter(directory / ADAPTER)
-    single = dataclasses.replace(config, population=1, seeds=1)
+    single = dataclasses.replace(config, population=1, seeds=1, grid=False)
     feed: Any = call_build(single, Population(1, device=config.device)).collector
     if changed := changed_since(feed, notes["digests"]):
         log.warning(f"Since the run, {changed} changed, so these figures may mislead.")

@@ -119,15 +119,15 @@ def closing_figures(config: OfflineSettings, trainer: Trainer) -> Figures:
     """With `seeds`, means over the agents."""
     feed: Any = trainer.collector
     members, figures = reported_members(config, trainer), dict(feed.figures)
-    means = None
+    means, infos = None, None
     if (function := _function(config)) is not None:
         means = {member.id: fmean(function.of(member)) for member in members}
         figures["fitness"] = fmean(means.values())
     if feed.has_env:
-        returns, info = play_closing(trainer, config.eval_episodes, members)
+        returns, infos = play_closing(trainer, config.eval_episodes, members)
         means = {member: fmean(own) for member, own in returns.items()}
-        figures |= {"env": feed.env.name, "episodes": config.eval_episodes, "info": info}
-    return figures if means is None else figures | mean_returns(config, trainer, means)
+        figures |= {"env": feed.env.name, "episodes": config.eval_episodes}
+    return figures if means is None else figures | mean_returns(config, trainer, means, infos)
 
 
 def evaluate(

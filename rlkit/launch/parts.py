@@ -12,6 +12,7 @@ from rlkit.modules import Actor, CNNSpec, Critic, CriticEnsemble, Encoder, Netwo
 from rlkit.objectives import PolicyGradientLoss, SoftUpdate
 from rlkit.optim import Adam
 from rlkit.population import Tunable, Tuned
+from rlkit.settings.base import independent_agents
 from rlkit.settings.networks import NetworkSettings, sequence_length
 from rlkit.settings.on_policy import OnPolicySettings
 from rlkit.settings.replay import ReplaySettings, shares_replay
@@ -105,7 +106,7 @@ def replay_collector(config: ReplaySettings, policy: Policy) -> Collector:
 def make_replay(config: ReplaySettings) -> Replay:
     """The hook that stores each batch in a new buffer, and draws the updates' samples."""
     # Room for the whole run is enough; the last batch may overshoot by a step in every env.
-    most = config.frames // config.seeds + config.members * config.envs_per_member
+    most = config.frames // independent_agents(config) + config.members * config.envs_per_member
     buffer = ReplayBuffer(
         min(config.buffer_size, most),
         shared=shares_replay(config),

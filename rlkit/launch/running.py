@@ -36,6 +36,7 @@ from rlkit.stalls import Watchdog
 from rlkit.trainers import Log, ProgressBar, Trainer
 from rlkit.trainers.logs import Logger
 from rlkit.trainers.time_budget import counting_from
+from rlkit.trainers.trackers import TRACKERS
 from rlkit.user_code import no_code_from_runs
 
 log = logging.getLogger(__name__)
@@ -128,8 +129,8 @@ def _run(
         with _wired(config, learners, hooks) as trainer:
             trainer.train()
         return trainer
-    if config.logger == "tensorboard":
-        require("tensorboard", "tensorboard")
+    if config.logger not in ("csv", "none"):
+        require(config.logger, extra=config.logger)
     data, toml = config_to_data(config), config_to_toml(config)
     run = RecipeRun(
         RecipeRecord(config.name, data, toml, _write_winner_configs, is_changed, hooks.names()),
@@ -149,7 +150,10 @@ def _run(
         add_videos(config, trainer, run.directory)
         add_hooks(hooks.of_run, trainer)
         run.register(trainer)
-        if config.logger != "none":
+        if config.logger in TRACKERS:
+            tracker = TRACKERS[config.logger]
+            tracker(config.project, run.directory, run.directory / LOGS, data).register(trainer)
+        elif config.logger != "none":
             Log(partial(_open_logger, config.logger, run.directory)).register(trainer)
         if progress:
             ProgressBar().register(trainer)

@@ -45,7 +45,7 @@ def _with_envs(config: Config, envs: int) -> Config:
 
 def add_sharing(config: RecipeConfig, learner: Trainer) -> None:
     # By the first size, since a worker may be left with one member of a population.
-    is_population = learner.population.first_size > 1 and config.seeds == 1
+    is_population = learner.population.first_size > 1 and config.seeds == 1 and not config.grid
     if is_population and getattr(config, "shared_rollouts", False) and not learner.loop.sharing:
         if not isinstance(policy := learner.collector.policy, Actor):
             learner.close()

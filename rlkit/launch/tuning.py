@@ -8,7 +8,8 @@ from typing import Any
 from rlkit.errors import UsageError
 from rlkit.population import Population, Range, Spec, Tuned
 from rlkit.population.ceilings import is_reopening
-from rlkit.settings.base import Config, RecipeConfig
+from rlkit.population.grid import dealt_values
+from rlkit.settings.base import Config, RecipeConfig, independent_agents
 from rlkit.settings.fields import defaults_of
 from rlkit.settings.networks import spec_fields
 
@@ -47,7 +48,7 @@ def tune_config(
         tuned[name] = (
             population.tuned[full] if full in population.tuned else population.tune(full, value)
         )
-        if config.seeds > 1:
+        if independent_agents(config) > 1:
             _check_alike(config, name, tuned[name])
     # Not by `replace`, since a config's checks are for plain values and ranges.
     result = copy.copy(config)
@@ -58,6 +59,10 @@ def tune_config(
 def _check_alike(config: RecipeConfig, name: str, tuned: Tuned[Any]) -> None:
     """Refuse a range that agents would draw from, even if they all drew the same this time."""
     search = tuned.range
+    if dealt_values(search, [0]) is not None:
+        return
+    if config.grid and search is not None and tuned.name != name:
+        raise UsageError(f"A grid cannot vary one policy's {name}: give it one value.")
     is_drawn = search is not None and search.default is None and len(set(search.extremes())) > 1
     # A stored run whose draws happened to agree goes on.
     if len(set(tuned.values)) > 1 or (is_drawn and not is_reopening()):
@@ -72,10 +77,12 @@ def _lacks_default(value: object) -> bool:
 
 def warn_of_unsearched(config: RecipeConfig) -> None:
     """With seeds, name each range other than the recipe's own, of which only the default counts."""
-    for name, usual in defaults_of(type(config)).items() if config.seeds > 1 else ():
+    if config.seeds == 1 or config.grid:
+        return
+    for name, usual in defaults_of(type(config)).items():
         given = getattr(config, name)
         if isinstance(given, Range) and given.default is not None and given != usual:
             log.warning(
                 f"With seeds, no range is searched: {name} is {given.default!r} in every agent. "
-                f"To search {given}, set population in place of seeds."
+                f"To search {given}, set population in place of seeds, or add grid."
             )

@@ -12,7 +12,7 @@ from rlkit.population.ranges import Interval
 from rlkit.runs.inputs import blaming
 from rlkit.runs.origin import Origin, kind_of
 from rlkit.runs.warm_start import warm_start
-from rlkit.settings.base import Config, RecipeConfig, altered
+from rlkit.settings.base import Config, RecipeConfig, altered, independent_agents
 from rlkit.settings.fields import defaults_of
 from rlkit.settings.networks import CELLS, spec_fields
 from rlkit.settings.teams import parse_policy_settings
@@ -89,7 +89,12 @@ def _inherited(
     defaults, changes = defaults_of(type(config)), {}
     for name in found.keys() & config.settings().keys():
         value, own = found[name], (given or {}).get(name, getattr(config, name))
-        is_default = own == defaults[name] and name not in (given or {})
+        usual = defaults[name]
+        if config.grid and isinstance(own, Range):
+            continue
+        if config.grid and isinstance(usual, Range):
+            usual = usual.default
+        is_default = own == usual and name not in (given or {})
         if is_default or (isinstance(own, Interval | Choice) and value in own):
             is_searched = isinstance(own, Range) and config.population > 1
             changes[name] = _around(own, value) if is_searched else value
@@ -124,7 +129,7 @@ def wire_for_warm_start(config: RecipeConfig, trainer: Trainer) -> None:
     """Add what such a run needs in every process, and when it resumes."""
     if config.init_from:
         trainer.collector.warms_up_at_random = False
-        CriticWarmUp(pooled=config.seeds == 1).register(trainer)
+        CriticWarmUp(pooled=independent_agents(config) == 1).register(trainer)
 
 
 def start_warm(config: RecipeConfig, trainer: Trainer) -> None:
@@ -135,7 +140,10 @@ def start_warm(config: RecipeConfig, trainer: Trainer) -> None:
         fresh, notes = warm_start(origin, trainer)
     frames = config.critic_warmup
     if frames is None and any(kind_of(name) in CRITICS for name in fresh):
-        frames = min(MOST_CRITIC_WARMUP, int(CRITIC_WARMUP_SHARE * config.frames / config.seeds))
+        frames = min(
+            MOST_CRITIC_WARMUP,
+            int(CRITIC_WARMUP_SHARE * config.frames / independent_agents(config)),
+        )
         notes.append(f"The policy is held still for {frames:,} frames, while the critic learns.")
     hold_policy(trainer.population, frames or 0)
     if notes:

@@ -18,7 +18,7 @@ from rlkit.runs.history import Point
 from rlkit.runs.own_files import write_own
 from rlkit.runs.report.data import Record, read_record
 from rlkit.settings.agent import AgentSettings
-from rlkit.settings.base import RecipeConfig, altered
+from rlkit.settings.base import RecipeConfig, altered, ranges_of
 from rlkit.settings.config_file import config_of_run, config_to_toml
 from rlkit.settings.networks import spec_fields
 from rlkit.settings.on_policy import shares_rollouts
@@ -115,14 +115,11 @@ def _for_one(config: RecipeConfig, settings: Mapping[str, Any], **changes: Any) 
 
 
 def _ranges(config: RecipeConfig) -> dict[str, Range[Any]]:
-    values = {name: getattr(config, name) for name in config.settings()}
-    return {name: value for name, value in values.items() if isinstance(value, Range)}
+    return {name: each for name, each in ranges_of(config).items() if not name.startswith(PREFIX)}
 
 
 def _env_ranges(config: RecipeConfig) -> dict[str, Range[Any]]:
-    """By the names of their tuned values."""
-    arguments = getattr(config, "env_kwargs", {})
-    return {PREFIX + name: value for name, value in arguments.items() if isinstance(value, Range)}
+    return {name: each for name, each in ranges_of(config).items() if name.startswith(PREFIX)}
 
 
 def _shards(config: RecipeConfig) -> int:

@@ -14,6 +14,7 @@ from rlkit.errors import UsageError
 from rlkit.kernels import why_no_bf16
 from rlkit.memory import require_memory
 from rlkit.population.ceilings import check_ceiling
+from rlkit.population.grid import dealt_values
 from rlkit.population.member import Exportable, Member
 from rlkit.population.ranges import COUNT, WHOLE, Limits, Range
 from rlkit.population.remote import Peers, Remote
@@ -170,6 +171,8 @@ class Population:
         search = _as_range(value)
         if search is None:
             return Tuned(name, [value] * self.size, None, self.device)
+        if (dealt := dealt_values(search, self.ids)) is not None:
+            return Tuned(name, dealt, search, self.device)
         rng = self.new_rng(f"tuned/{name}")
         values = [search.sample(rng) for _ in self.ids]
         if search.default is not None:

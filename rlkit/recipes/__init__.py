@@ -6,6 +6,7 @@ A recipe is a config, which holds its settings and its search space, and a funct
 from typing import TYPE_CHECKING, Any
 
 from rlkit.launch.building import build_trainer
+from rlkit.launch.comparing import compare
 from rlkit.launch.parts import make_encoder, make_encoders, network_spec, replay_trainer
 from rlkit.launch.running import resume, train
 from rlkit.launch.tuning import tune_config
@@ -78,6 +79,7 @@ __all__ = [
     "SlateQConfig",
     "TD3Config",
     "build_trainer",
+    "compare",
     "fixed",
     "make_encoder",
     "make_encoders",

@@ -2,6 +2,7 @@
 
 from rlkit.runs.checkpoints import load_checkpoint
 from rlkit.runs.export import export_onnx, export_torch
+from rlkit.runs.history_table import read_history
 from rlkit.runs.hook import Run
 from rlkit.runs.manifest import read_manifest
 from rlkit.runs.playback import load_env
@@ -21,6 +22,7 @@ __all__ = [
     "load_checkpoint",
     "load_env",
     "load_policy",
+    "read_history",
     "read_manifest",
     "write_report",
 ]

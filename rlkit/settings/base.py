@@ -1,6 +1,7 @@
 """The settings that every recipe has, and the record of how a recipe is built."""
 
 import dataclasses
+import math
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -8,10 +9,11 @@ from functools import lru_cache
 from types import MappingProxyType
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
+from rlkit.envs.variation import PREFIX
 from rlkit.envs.wrappers import as_wrappers
 from rlkit.errors import UsageError
 from rlkit.evolution import Fitness
-from rlkit.population import Limits, Tuned
+from rlkit.population import Choice, Limits, Range, Tuned
 from rlkit.population.ranges import COUNT, FRACTION, NON_NEGATIVE, POSITIVE, SHARE, WHOLE
 from rlkit.settings.fields import Section, Setting, setting_of
 from rlkit.stalls import STALL_SECONDS
@@ -20,6 +22,7 @@ from rlkit.trainers.annealing import SHAPES
 
 RUN, EVOLUTION = Section.RUN, Section.EVOLUTION
 SELECTIONS = ("tournament", "truncation", "multi-frequency")
+LOGGERS = ("csv", "tensorboard", "wandb", "mlflow", "none")
 
 # The `frames` of a run that only its `seconds` end.
 NO_LIMIT = 10**12
@@ -83,6 +86,9 @@ class RecipeConfig:
     population: int = RUN.shared(1, "Members; more than one evolve", COUNT)
     seeds: int = RUN.shared(
         1, "Independent agents at the defaults, in place of a population", COUNT
+    )
+    grid: bool = RUN.shared(
+        False, "Train every combination of the values that settings list, with seeds agents each"
     )
     seed: int = RUN.shared(0, "Decides every random draw", WHOLE)
     device: str = RUN.shared("cpu", "The torch device")
@@ -157,7 +163,8 @@ class RecipeConfig:
         (), "Values to take on at given frames, for one agent"
     )
 
-    logger: str = RUN.shared("csv", "How metrics are logged", ("csv", "tensorboard", "none"))
+    logger: str = RUN.shared("csv", "How metrics are logged", LOGGERS)
+    project: str = RUN.shared("rlkit", "The project in W&B, or the experiment in MLflow")
     checkpoint_every: int = RUN.shared(0, "Frames between checkpoints; 0 goes by the clock", WHOLE)
     keep_checkpoints: int = RUN.shared(2, "Older checkpoints are deleted", COUNT)
     stall_seconds: float = RUN.shared(
@@ -189,6 +196,12 @@ class RecipeConfig:
             # So that the stored config finds it from any directory.
             origin = os.path.abspath(os.path.expanduser(self.init_from))
             object.__setattr__(self, "init_from", origin)
+        for field in dataclasses.fields(self) if self.grid else ():
+            # The recipe's own ranges are no axes. A list of the user's may equal one, though.
+            value, usual = getattr(self, field.name), field.default
+            is_usual = value is usual or (not isinstance(usual, Choice) and value == usual)
+            if isinstance(usual, Range) and is_usual:
+                object.__setattr__(self, field.name, usual.default)
         for name, setting in self.settings().items():
             if isinstance(getattr(self, name), Tuned):
                 raise UsageError(
@@ -202,6 +215,8 @@ class RecipeConfig:
                 setting.check(name, getattr(self, name))
         if self.seeds > 1 and self.population > 1:
             raise UsageError("Set seeds (independent agents) or population (evolution), not both.")
+        if self.grid and self.population > 1:
+            raise UsageError("Set grid or population, not both. A grid repeats with seeds.")
         if self.critic_warmup and not self.init_from:
             raise UsageError(
                 "--critic-warmup does nothing without --init-from. Set both, or neither."
@@ -215,7 +230,25 @@ class RecipeConfig:
 
     @property
     def members(self) -> int:
-        return max(self.population, self.seeds)
+        """The population's size; or the seeds, times the combinations of any grid."""
+        listed = ranges_of(self).values() if self.grid else ()
+        combinations = math.prod(len(each.options) for each in listed if isinstance(each, Choice))
+        return max(self.population, self.seeds * combinations)
+
+
+def independent_agents(config: RecipeConfig) -> int:
+    """Seeds and a grid's members each count as one agent, and so does a whole population."""
+    return config.members if config.population == 1 else 1
+
+
+def ranges_of(config: RecipeConfig) -> dict[str, Range[Any]]:
+    """The settings that are ranges, and as `env.NAME` those of the env's arguments that are."""
+    values = {name: getattr(config, name) for name in config.settings()}
+    values |= {PREFIX + name: each for name, each in getattr(config, "env_kwargs", {}).items()}
+    values = {
+        name: each.range if isinstance(each, Tuned) else each for name, each in values.items()
+    }
+    return {name: value for name, value in values.items() if isinstance(value, Range)}
 
 
 def _gather_declared(config: type[RecipeConfig]) -> dict[str, Setting]:

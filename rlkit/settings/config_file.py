@@ -96,7 +96,7 @@ def config_of_run(directory: str | os.PathLike[str]) -> RecipeConfig:
 
 
 def read_config_file(
-    path: str | Path, recipe_name: str | None = None
+    path: str | Path, recipe_name: str | None = None, grid: bool = False
 ) -> tuple[type[RecipeConfig], dict[str, Any]]:
     """The recipe, and the settings that the file gives it: pass the one to the other."""
     if recipe_name is not None:
@@ -106,7 +106,7 @@ def read_config_file(
         _check_version(data.pop("version", VERSION))
         typed = {key: value.text for key, value in data.items() if isinstance(value, _TypedFloat)}
         doubtful = {key: text for key, text in typed.items() if POINT_OR_THOUSANDS.fullmatch(text)}
-        return parse_data(recipe_name, as_plain_data(data) | doubtful)
+        return parse_data(recipe_name, as_plain_data(data) | doubtful, grid)
 
 
 def _check_version(found: Any) -> None:
@@ -127,7 +127,7 @@ class _TypedFloat(float):
 
 
 def parse_data(
-    recipe_name: str | None, data: Mapping[str, Any]
+    recipe_name: str | None, data: Mapping[str, Any], grid: bool = False
 ) -> tuple[type[RecipeConfig], dict[str, Any]]:
     named = next((data[key] for key in data if match_name(key, ["recipe"])), None)
     if recipe_name is None and named is None:
@@ -142,7 +142,8 @@ def parse_data(
             raise UsageError(f"Unknown key {key!r}. {suggest_setting(recipe, key, names)}")
     typed = match_keys(data, names)
     typed.pop("recipe", None)
-    return recipe, {name: parse_setting(recipe, name, data[key]) for name, key in typed.items()}
+    grid = grid or ("grid" in typed and parse_setting(recipe, "grid", data[typed["grid"]]))
+    return recipe, {name: parse_setting(recipe, name, data[k], grid) for name, k in typed.items()}
 
 
 def suggest_setting(

@@ -40,6 +40,16 @@ def looks_like_range(value: Any) -> bool:
     return re.search(r"[(\[,:|]|\.\.", value) is not None
 
 
+def as_choice(value: Any) -> Any:
+    """A list, or text that lists values and names no kind of range, as a choice."""
+    if isinstance(value, list | tuple):
+        return {"choice": value}
+    is_list = isinstance(value, str) and not (
+        CALL.fullmatch(value.strip()) or BETWEEN.search(value)
+    )
+    return f"choice({value})" if is_list else value
+
+
 def parse_range(name: str, setting: Setting, value: Any, usual: Any) -> Range[Any]:
     """The range that `value` spells. `usual`, the recipe's own, lends its default and scale."""
     if isinstance(value, str):

@@ -72,4 +72,4 @@ class ContinuousControlSettings(ReplaySettings):
 
 def shares_replay(config: ReplaySettings) -> bool:
     """Whether all members fill one buffer. Independent seeds never do."""
-    return config.shared_replay and config.seeds == 1
+    return config.shared_replay and config.seeds == 1 and not config.grid

@@ -16,12 +16,15 @@ from rlkit.settings.base import RecipeConfig
 from rlkit.settings.env_ranges import marks_as_ranges
 from rlkit.settings.fields import Setting, defaults_of
 from rlkit.settings.parsing import parse_single
-from rlkit.settings.range_syntax import looks_like_range, parse_range
+from rlkit.settings.range_syntax import as_choice, looks_like_range, parse_range
 from rlkit.settings.toml_file import MOST_LEVELS
 
 
-def parse_setting(recipe: type[RecipeConfig], name: str, value: Any) -> Any:
-    """The checked value or range that `value`, plain data or typed text, stands for."""
+def parse_setting(recipe: type[RecipeConfig], name: str, value: Any, grid: bool = False) -> Any:
+    """The checked value or range that `value`, plain data or typed text, stands for.
+
+    In a `grid`, two numbers are plainly two options, where otherwise they may be a range's ends.
+    """
     setting = _gathered(recipe.settings)[name]
     if setting.is_wrappers:
         return as_wrappers(value)
@@ -44,7 +47,8 @@ def parse_setting(recipe: type[RecipeConfig], name: str, value: Any) -> Any:
         value = parse_single(name, setting, value)
     elif setting.searchable and looks_like_range(value):
         with blaming(f"{name} = {value!r}"):
-            value = parse_range(name, setting, value, defaults_of(recipe)[name])
+            listed = as_choice(value) if grid else value
+            value = parse_range(name, setting, listed, defaults_of(recipe)[name])
     elif not isinstance(value, Range):
         value = parse_single(name, setting, value)
         if setting.kind in (int, float) and looks_like_range(value):

@@ -2,8 +2,8 @@ import math
 
 import pytest
 
-from rlkit.cli.returns import summarize
 from rlkit.intervals import critical_t, mean_interval
+from rlkit.launch.scoring import summarize
 
 
 @pytest.mark.parametrize(

@@ -21,19 +21,19 @@ MOST_LEVELS = 7
 Curve = list[tuple[float, float]]
 
 
-def _means(point: Point, key: str) -> dict[str, float | None]:
+def means_at(point: Point, key: str) -> dict[str, float | None]:
     """By member, of a key of `info`; or with "", of the return."""
     return point.get("info", {}).get(key, {}) if key else point["returns"]
 
 
 def line_of(record: Record, key: str) -> Curve:
     """Those means along the best member's line."""
-    line = [(s.point["frames"], _means(s.point, key).get(str(s.member))) for s in record.line]
+    line = [(s.point["frames"], means_at(s.point, key).get(str(s.member))) for s in record.line]
     return [(frames, value) for frames, value in line if value is not None]
 
 
 def curves_chart(record: Record, best_label: str, key: str = "") -> Html:
-    returns = sorted(r for p in record.points for r in _means(p, key).values() if r is not None)
+    returns = sorted(r for p in record.points for r in means_at(p, key).values() if r is not None)
     if not returns:
         return tag("p.empty", "No training episode has ended yet.")
     best, cut = line_of(record, key), 0 if key else int(SHARE_CUT_OFF * len(returns))
@@ -74,7 +74,7 @@ def _lives(record: Record, key: str) -> dict[int, list[Curve]]:
             for child, start in starts.items():
                 lives[child].append(start)
         era = record.era(point)
-        for member, value in _means(point, key).items():
+        for member, value in means_at(point, key).items():
             if value is not None:
                 lives[int(member)][-1].append((point["frames"], value))
     return lives

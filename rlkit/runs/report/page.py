@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from importlib import resources
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -13,17 +12,12 @@ from rlkit.runs.manifest import read_manifest
 from rlkit.runs.own_files import write_own
 from rlkit.runs.report.charts import curves_chart, info_charts, line_of, value_charts
 from rlkit.runs.report.data import Record, read_record
+from rlkit.runs.report.document import document, section
 from rlkit.runs.report.markup import Html, chip, count, flatten, join, show, tag
 from rlkit.runs.report.tables import generation_tables, line_table, standings_table
 from rlkit.runs.report.tree import family_tree
 from rlkit.runs.team_playback import is_competitive
 
-HEAD = Html(
-    '<meta charset="utf-8">'
-    '<meta name="viewport" content="width=device-width, initial-scale=1">'
-    '<meta http-equiv="Content-Security-Policy" '
-    "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
-)
 CONFIGS = {
     "winner.toml": "trains one agent with these settings from the start.",
     "schedule.toml": "replays the whole line of changes; add --seed for a fresh seed.",
@@ -35,7 +29,6 @@ def write_report(directory: str | os.PathLike[str]) -> Path:
     directory = Path(directory).expanduser()
     manifest, record = read_manifest(directory), read_record(directory)
     title, competitive = _title(manifest), is_competitive(directory)
-    style = resources.files(__package__).joinpath("page.css").read_text(encoding="utf-8")
     header = tag(
         "header",
         tag("p.quiet", "rlkit run ", tag("code", directory.resolve().name)),
@@ -43,15 +36,8 @@ def write_report(directory: str | os.PathLike[str]) -> Path:
         tag("p", _outline(record, manifest)),
     )
     summary = _summary(record, directory, competitive)
-    page = tag(
-        "html",
-        tag("head", HEAD, tag("title", f"{title} · rlkit"), tag("style", Html(style))),
-        tag("body", tag("main", header, summary, _sections(record, competitive))),
-        lang="en",
-    )
+    text = document(title, header, summary, _sections(record, competitive))
     path = directory / "report.html"
-    # A name from the file system need not be valid Unicode.
-    text = f"<!doctype html>\n{page}\n".encode(errors="replace").decode()
     try:
         path = write_own(directory, path.name, text)
     except OSError as error:
@@ -79,6 +65,8 @@ def _outline(record: Record, manifest: Mapping[str, Any]) -> str:
         narrowed = f", narrowed to {left}" if left < size else ""
         generations = sum(each["kind"] == "generation" for each in record.generations)
         parts = [f"Evolution of {size:,} members{narrowed}", count(generations, "generation")]
+    elif (manifest["config"] or {}).get("grid"):
+        parts = [f"A grid of {size:,} agents"]
     else:
         parts = [f"{size:,} seeds" if _alike(record) else f"Random search over {size:,} members"]
     if record.finished:
@@ -165,11 +153,11 @@ def _sections(record: Record, competitive: bool) -> Iterator[Html]:
         about += " A clone branches off its parent's curve."
     if key := record.measure.key:
         aim = f"The run {'maximises' if record.measure.sign > 0 else 'minimises'} this. {about}"
-        yield _section("measure", key, aim, curves_chart(record, stressed, key))
-    yield _section("curves", title, about, curves_chart(record, stressed))
+        yield section("measure", key, aim, curves_chart(record, stressed, key))
+    yield section("curves", title, about, curves_chart(record, stressed))
     if charts := list(info_charts(record)):
         about = f"At the ends of the same episodes, for {stressed}."
-        yield _section("info", "Numbers in info", about, tag("div.panels", charts))
+        yield section("info", "Numbers in info", about, tag("div.panels", charts))
     if not record.points:
         return
     if record.generations:
@@ -177,24 +165,20 @@ def _sections(record: Record, competitive: bool) -> Iterator[Html]:
             "One row per member, by generation. A clone takes over the row, and the number, of "
             "the member that it replaces."
         )
-        yield _section("tree", "Family tree", about, family_tree(record, stressed))
+        yield section("tree", "Family tree", about, family_tree(record, stressed))
     if charts := list(value_charts(record)):
         title = f"Settings along {owner} line" if record.evolves else f"Settings of {stressed}"
         about = "Hyperparameters and architecture, by the run's frames."
         if record.generations:
             about += " Dots are all members' values at each generation."
-        yield _section("line", title, about, join(tag("div.panels", charts), line_table(record)))
+        yield section("line", title, about, join(tag("div.panels", charts), line_table(record)))
     if record.generations:
         about = f"Fitness with its standard error. The shaded row is on {owner} line."
         if key:
             about += f" Fitness is {'minus ' * (record.measure.sign < 0)}{key}."
         elif competitive and record.evolves:
             about += " Fitness is the share of matches won against other members and past winners."
-        yield _section("generations", "Generations", about, generation_tables(record))
+        yield section("generations", "Generations", about, generation_tables(record))
     elif several:
         about = f"The return is the mean of the latest 20 {episodes}."
-        yield _section("standings", "Standings", about, standings_table(record))
-
-
-def _section(name: str, title: str, about: str, body: Any) -> Html:
-    return tag("section", tag("h2", title), tag("p.quiet", about), body, id=name)
+        yield section("standings", "Standings", about, standings_table(record))
