@@ -36,7 +36,7 @@ def run(arguments: Namespace) -> None:
 
 def _scores(result: Comparison) -> list[str]:
     key, others = result["measure"], info_columns(result)[:3]
-    rows = [["", "", "seeds", *filter(None, [key]), "return", "lead over 1", *others]]
+    rows = [["", "", "seeds", *filter(None, [key]), "return", "lead", *others]]
     for number, entry in enumerate(result["entries"], 1):
         row = [str(number), entry["name"], str(len(entry["agent_returns"]))]
         if key:

@@ -48,6 +48,7 @@ def run(arguments: Namespace) -> None:
         if arguments.video is True:
             video = stack.enter_context(own_file(directory, video.name))
         result = score_policy(policy, directory, env, episodes=episodes, seed=seed, video=video)
+    del result["infos"]
     result |= {"seed": seed, "env": env["env"], "member": policy.member, "frames": policy.frames}
     if video:
         result["video"] = str(video)

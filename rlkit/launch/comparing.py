@@ -158,6 +158,7 @@ def _entry(
 ) -> Entry:
     known = [each for each in scores if each is not None]
     returns = [each["mean_return"] for each in known]
+    infos = known[0].get("infos", ()) if len(known) == 1 else [e.get("info", {}) for e in known]
     return Entry(
         name=contender.name,
         runs=list(dict.fromkeys(str(agent.directory) for agent in contender.agents)),
@@ -165,7 +166,9 @@ def _entry(
         mean_return=fmean(returns) if returns else None,
         interval=interval_if_any(known[0].get("returns", ()) if len(known) == 1 else returns),
         info=mean_info(each.get("info", {}) for each in known),
-        measure_interval=interval_if_any(_values(known, measure)) if measure.key else None,
+        measure_interval=interval_if_any(
+            [each[measure.key] for each in infos if measure.key in each]
+        ),
         lead=None,
         lead_interval=None,
         settings={name: contender.settings.get(name) for name in differing},

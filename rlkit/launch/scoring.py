@@ -40,11 +40,14 @@ def summarize(returns: Sequence[float]) -> dict[str, Any]:
 def score_policy(
     policy: Any, directory: Path, env: dict[str, Any], **options: Any
 ) -> dict[str, Any]:
-    """`summarize` of its episodes in `env`, which is from `env_of_run`, and their mean `info`."""
+    """`summarize` of its episodes in `env`, which is from `env_of_run`, and their mean `info`.
+
+    `infos` has that of each episode.
+    """
     if isinstance(policy, SavedTeam):
         return _score_team(policy, directory, env, options)
     returns, infos = zip(*play(policy, **env, **options), strict=True)
-    return summarize(returns) | {"info": mean_info(infos)}
+    return summarize(returns) | {"info": mean_info(infos), "infos": infos}
 
 
 def _score_team(
@@ -57,7 +60,8 @@ def _score_team(
     )
     games = play_team(team.module, source, scripts, **options)
     result = summarize([game.total for game in games])
-    result["info"] = mean_info(game.info for game in games)
+    result["infos"] = [game.info for game in games]
+    result["info"] = mean_info(result["infos"])
     result["agent_returns"] = {
         str(agent): fmean(own)
         for group in team.module.agents.values()

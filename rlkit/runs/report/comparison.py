@@ -78,7 +78,7 @@ def describe_scores(result: Comparison) -> str:
     return (
         f"Each agent played the same {count(result['episodes'], 'episode')}. The 95% intervals are "
         "over an entry's seeds; for a lone agent they are over its episodes, and leave out the "
-        "luck of training."
+        f"luck of training. A lead is over the first entry, in {result['measure'] or 'return'}."
     )
 
 
@@ -105,9 +105,7 @@ def _sections(result: Comparison, curves: Mapping[str, Curves]) -> Iterator[Html
         about = "At the ends of the same episodes."
         yield section("info", "Numbers in info", about, [tag("div.panels", panels), keys])
     if entries[0]["settings"]:
-        about = (
-            "Frames are per agent or population. A population also searched its recipe's ranges."
-        )
+        about = "Frames are per agent or population. A population also searches its usual ranges."
         yield section("settings", "Settings that differ", about, _settings(entries))
 
 
@@ -131,8 +129,7 @@ def _scores(result: Comparison) -> Html:
             _number(entry["lead"], entry["lead_interval"]),
         ]
         rows.append(tag("tr", cells, (_number(entry["info"].get(other)) for other in others)))
-    lead = f"Lead over the first{f', in {key}' * bool(key)}"
-    headings = ["", "Seeds", *filter(None, [key]), "Return", lead, *others]
+    headings = ["", "Seeds", *filter(None, [key]), "Return", "Lead", *others]
     return tag("div.comparison", table(headings, rows))
 
 
