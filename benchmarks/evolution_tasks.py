@@ -30,20 +30,20 @@ DESIGN: dict[str, RecipeConfig] = {
     "sac-pendulum": SACConfig(env="Pendulum-v1", frames=4_000, **_SMALL),
 }
 HELD_OUT: dict[str, RecipeConfig] = {
-    "ppo-acrobot": PPOConfig(env="Acrobot-v1", frames=20_000),
-    "ppo-taxi": PPOConfig(env="Taxi-v4", frames=60_000),
-    "ppo-walker": PPOConfig(env="Walker2d-v5", frames=120_000),
-    "ppo-pusher": PPOConfig(env="Pusher-v5", frames=100_000),
-    "ppo-lander-continuous": PPOConfig(env="LunarLanderContinuous-v3", frames=100_000),
+    "ppo-acrobot": PPOConfig(env="Acrobot-v1", frames=14_000),
+    "ppo-taxi": PPOConfig(env="Taxi-v4", frames=30_000),
+    "ppo-walker": PPOConfig(env="Walker2d-v5", frames=80_000),
+    "ppo-pusher": PPOConfig(env="Pusher-v5", frames=80_000),
+    "ppo-lander-continuous": PPOConfig(env="LunarLanderContinuous-v3", frames=70_000),
     "ppo-swingup": PPOConfig(env="dm_control/cartpole-swingup", frames=60_000),
     "ppo-scaled-pendulum": PPOConfig(
         env=partial(badly_scaled, "InvertedPendulum-v5", 1e4), frames=12_000
     ),
     "ppo-corridor": PPOConfig(env=Corridor, frames=40_000),
     "ippo-listener": IPPOConfig(env="mpe2:simple_speaker_listener_v4", frames=40_000),
-    "dqn-mountain-car": DQNConfig(env="MountainCar-v0", frames=60_000),
+    "dqn-mountain-car": DQNConfig(env="MountainCar-v0", frames=80_000),
     "dqn-taxi": DQNConfig(env="Taxi-v4", frames=15_000),
-    "sac-double-pendulum": SACConfig(env="InvertedDoublePendulum-v5", frames=8_000, **_SMALL),
+    "sac-double-pendulum": SACConfig(env="InvertedDoublePendulum-v5", frames=10_000, **_SMALL),
     "td3-lander-continuous": TD3Config(env="LunarLanderContinuous-v3", frames=15_000, **_SMALL),
 }
 TASKS = DESIGN | HELD_OUT

@@ -56,7 +56,7 @@ class Child:
         self.process.start()
 
     def _run(self, work: Callable[[], Any]) -> None:
-        build = running.build_trainer
+        build = running.build_as_given
 
         def build_watched(config: RecipeConfig) -> Any:
             trainer, latest = build(config), [0]
@@ -72,7 +72,7 @@ class Child:
             trainer.register_op("batch_process", on_batch)
             return trainer
 
-        with patch.object(running, "build_trainer", build_watched):
+        with patch.object(running, "build_as_given", build_watched):
             work()
 
     def wait_until(self, condition: Callable[[], bool]) -> None:

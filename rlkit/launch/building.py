@@ -82,7 +82,9 @@ def _build(config: RecipeConfig, learner_hooks: Sequence[Hook]) -> Trainer:
     return trainer
 
 
-def build_members(config: RecipeConfig, population: Population, hooks: Sequence[Hook]) -> Trainer:
+def build_members(
+    config: RecipeConfig, population: Population, hooks: Sequence[Hook] = ()
+) -> Trainer:
     """The trainer with its schedules, but with nothing that compares members."""
     with naming_exhaustion(f"building {config.name}"):
         if isinstance(config, AgentSettings):

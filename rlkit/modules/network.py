@@ -85,7 +85,7 @@ class Network(MemberWeights):
             entries, made = [], {}
             for member, own in enumerate(self.spec.values):
                 if not (population.start_alike and own in made):
-                    made[own] = [self._fresh(own) for _ in range(copies or 1)]
+                    made[own] = [self._fresh_weights(own) for _ in range(copies or 1)]
                 weights, buffers = map(stack_copies, zip(*made[own], strict=True))
                 entries.append(Entry(own, {ONLINE: weights}, {ONLINE: buffers} if buffers else {}))
                 self._modes.open_stream(member, own)
@@ -211,7 +211,7 @@ class Network(MemberWeights):
 
     def export(self, member: int, copy: int = 0) -> nn.Module:
         """One member's network as a plain module on the CPU, with its own copy of the weights."""
-        entry = self._entry(member)
+        entry = self._member_entry(member)
         module = self._builder.build(entry.spec, seed=0)
         module.load_state_dict(row_of(entry.planes[ONLINE], copy), strict=False)
         for name, value in entry.buffers.get(ONLINE, {}).items():
@@ -258,7 +258,7 @@ class Network(MemberWeights):
         if len(self.blocks) > 1 or order != sorted(order):
             self._restore_order = torch.tensor(order, device=self.population.device).argsort()
 
-    def _fresh(self, spec: NetworkSpec) -> tuple[Weights, Weights]:
+    def _fresh_weights(self, spec: NetworkSpec) -> tuple[Weights, Weights]:
         """The weights and the buffers of a new network."""
         module = self._builder.build(spec, int(self._rng.integers(2**62)), self._output_gain)
         device, traits = self.population.device, self._modes.traits(spec)
@@ -279,10 +279,10 @@ class Network(MemberWeights):
             )
         return {name: each.detach().to(device) for name, each in module.named_parameters()}, buffers
 
-    def _plan(self, old: Entry, new: NetworkSpec, copy: int) -> Plan:
+    def _carry_plan(self, old: Entry, new: NetworkSpec, copy: int) -> Plan:
         """How one copy moves to the new spec. A change of class gets the default plan."""
         planner = old.spec if type(new) is type(old.spec) else NetworkSpec()
-        weights, buffers = self._fresh(new)
+        weights, buffers = self._fresh_weights(new)
         plan = planner.carry(new, row_of(old.planes[ONLINE], copy), weights)
         return Plan(plan, plan_buffers(plan, row_of(old.buffers.get(ONLINE, {}), copy), buffers))
 
@@ -295,8 +295,8 @@ class Network(MemberWeights):
         require_memory(f"Training {self.name} as {spec}", needed, self.population.device, advice)
 
     def _reshape(self, member: int, spec: Any) -> None:
-        old = self._entry(member)
-        plans = [self._plan(old, spec, copy) for copy in range(self.copies or 1)]
+        old = self._member_entry(member)
+        plans = [self._carry_plan(old, spec, copy) for copy in range(self.copies or 1)]
         weights = [plan.weights for plan in plans]
         planes = {
             name: move_copies(weights, old.planes[name], fill) for name, fill in self.fills.items()
@@ -305,7 +305,7 @@ class Network(MemberWeights):
 
     def _settle_as(self, member: int, new: Entry, plans: list[Plan]) -> None:
         """Give the member its moved weights, and have all else that goes with them follow."""
-        old, carries = self._entry(member).buffers, [plan.buffers for plan in plans]
+        old, carries = self._member_entry(member).buffers, [plan.buffers for plan in plans]
         if carries[0]:
             kept = [plane for plane in (ONLINE, TARGET) if plane in self.fills]
             new = new._replace(

@@ -48,7 +48,7 @@ class NoisyNetwork(Network):
         NON_NEGATIVE.check("noise_init", noise_init)
         super().__init__(population, spec, inputs, outputs, name=name, copies=2)
         for member in range(population.size):
-            entry = self._entry(member)
+            entry = self._member_entry(member)
             if not (layers := _linear_layers(entry.shapes())):
                 raise UsageError(f"{entry.spec} has no linear layer to make noisy.")
             for key, tensor in entry.planes[ONLINE].items():
@@ -104,8 +104,8 @@ class NoisyNetwork(Network):
 
     def _reshape(self, member: int, spec: Any) -> None:
         """The means decide which units stay, and each scale goes where its mean goes."""
-        old = self._entry(member)
-        plan = self._plan(old, spec, MEAN)
+        old = self._member_entry(member)
+        plan = self._carry_plan(old, spec, MEAN)
         planes = {
             plane: {
                 name: _move_both(how, old.planes[plane], fill) for name, how in plan.weights.items()

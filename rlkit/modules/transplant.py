@@ -94,12 +94,12 @@ def stored_entry(
     device = store.population.device
     weights = {name: each.to(device) for name, each in row["planes"][ONLINE].items()}
     buffers = {n: each.to(device) for n, each in row.get("buffers", {}).get(ONLINE, {}).items()}
-    spec, own = decode_value(row["spec"]), store._entry(0)
+    spec, own = decode_value(row["spec"]), store._member_entry(0)
     if type(spec) is not type(own.spec):
         raise Misfit(f"it is a {type(spec).__name__}, and not a {type(own.spec).__name__}")
     wanted = own.shapes()
     if isinstance(store, Network):
-        fresh = store._fresh(spec)[0]
+        fresh = store._fresh_weights(spec)[0]
         wanted = {name: tuple(each.shape) for name, each in fresh.items()}
         if outputs is not None:
             weights = _with_outputs(weights, list(fresh)[-2:], outputs)
@@ -152,7 +152,7 @@ def transplant(store: MemberWeights, entry: Entry) -> None:
     """Write a `stored_entry` to every member and its target, carried to each one's own spec."""
     fitted = {entry.spec: entry}
     for member in range(store.population.size):
-        own = store._entry(member)
+        own = store._member_entry(member)
         if own.spec not in fitted:
             assert isinstance(store, Network)
             fitted[own.spec] = _carried(store, entry, own.spec)
@@ -167,7 +167,7 @@ def transplant(store: MemberWeights, entry: Entry) -> None:
 def _carried(network: Network, entry: Entry, spec: NetworkSpec) -> Entry:
     weights, buffers = entry.planes[ONLINE], entry.buffers.get(ONLINE, {})
     copies = 1 if isinstance(network, NoisyNetwork) else len(next(iter(weights.values())))
-    plans = [network._plan(entry, spec, copy) for copy in range(copies)]
+    plans = [network._carry_plan(entry, spec, copy) for copy in range(copies)]
     weights = move_copies([plan.weights for plan in plans], weights, "weights")
     buffers = move_copies([plan.buffers for plan in plans], buffers, "weights") if buffers else {}
     return Entry(spec, {ONLINE: weights}, {ONLINE: buffers})

@@ -171,7 +171,7 @@ class MemberWeights(UnmovableModule, RowHolder):
         self._places = [places[member] for member in range(len(entries))]
         self._pending = {}
 
-    def _entry(self, member: int) -> Entry:
+    def _member_entry(self, member: int) -> Entry:
         block, position = self._places[member]
         return self._pending[member] if member in self._pending else block.read(position)
 
@@ -218,7 +218,7 @@ class MemberWeights(UnmovableModule, RowHolder):
 
     def weights(self, member: int, plane: str = ONLINE) -> Weights:
         """Views of one member's tensors, each of shape `[copy, ...]`."""
-        return self._entry(member).planes[plane]
+        return self._member_entry(member).planes[plane]
 
     def gradients(self, member: int) -> Weights | None:
         """Like `weights`, for the gradient of the last backward pass, if there is one."""
@@ -227,7 +227,7 @@ class MemberWeights(UnmovableModule, RowHolder):
         return None if grad is None else block.unpadded(position, grad[position])
 
     def read_row(self, member: int) -> Row:
-        entry = self._entry(member)
+        entry = self._member_entry(member)
         row = {"spec": encode_value(entry.spec), "planes": entry.planes}
         return row | {"buffers": entry.buffers} if entry.buffers else row
 
@@ -238,7 +238,7 @@ class MemberWeights(UnmovableModule, RowHolder):
 
     def keep_rows(self, members: Sequence[int]) -> None:
         old = self.blocks
-        self._lay_out([self._entry(member) for member in members])
+        self._lay_out([self._member_entry(member) for member in members])
         for block in old:
             block.parameter.__class__ = Replaced
         self.absent = None
@@ -332,6 +332,6 @@ def online_only(weights: MemberWeights) -> MemberWeights:
     # A shallow copy shares its table of submodules, which laying it out would write to.
     vars(slim).update({k: v.copy() for k, v in vars(weights).items() if isinstance(v, dict)})
     slim.fills, slim.on_move = {ONLINE: "weights"}, []
-    entries = map(weights._entry, range(weights.population.size))
+    entries = map(weights._member_entry, range(weights.population.size))
     slim._lay_out([entry._replace(planes={ONLINE: entry.planes[ONLINE]}) for entry in entries])
     return slim

@@ -52,8 +52,6 @@ class AgentSettings(NetworkSettings):
         "env",
         "env_kwargs",
         *RecipeConfig.main_settings,
-        "seconds",
-        "init_from",
         "width",
         "depth",
     )

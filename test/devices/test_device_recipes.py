@@ -42,6 +42,7 @@ def test_waits_and_launches_are_noticed():
 @pytest.mark.parametrize("case", some(*RECIPES, "ppo/memory", "sac/uneven", of=CASES))
 def test_an_update_does_not_wait_and_launches_no_more_for_more_members(case, tmp_path):
     alike = {"depth": 1, "width": 8, "activation": "relu", "evolve": False}
+    alike |= {"n_steps": 1, "split_batch": False}
     is_batched, launches = case not in UNBATCHED, set()
     for size in (2, 4) if is_batched else (2,):
         # The same number of updates in each round, since they share their sampling.

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -41,6 +42,7 @@ time.sleep(100)
 
 
 def held():
+    gc.collect()  # Or what earlier tests left behind may close in between.
     own = psutil.Process()
     return {child.pid for child in own.children(recursive=True)}, own.num_fds()
 

@@ -197,7 +197,7 @@ def test_narrowing_keeps_the_survivors_open_turns():
 def test_a_resumed_run_equals_an_unbroken_one(recipe, env, settings, tmp_path):
     search = {"width": Integer(4, 12, default=8), "memory_width": Integer(2, 6, default=4)}
     search |= {"lr": LogUniform(1e-3, 1e-2), "selection": "truncation", "selection_margin": 0}
-    search |= {"population": 3, "final_population": 2, "generations": 3, "narrow_by": 0.6}
+    search |= {"population": 4, "final_population": 3, "generations": 3, "narrow_by": 0.6}
     config = small(recipe, env, frames=600, frames_per_batch=26, **search, **settings)
     whole = train(config, tmp_path / "whole")
     with at_frame(330, stop):

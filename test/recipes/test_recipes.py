@@ -41,7 +41,8 @@ def test_one_agent_trains_at_the_defaults_without_evolution(name):
 @pytest.mark.parametrize("name", TASKS)
 def test_a_population_searches_evolves_and_gives_a_policy(name):
     _, trainer = short_run(name, frames=2400, population=4, generations=4, default_members=1)
-    assert len({member.values["lr"] for member in trainer.population}) == 4
+    drawn = len({member.values["lr"] for member in trainer.population})
+    assert drawn > 1 if trainer.population.start_alike else drawn == 4
     trainer.train()
     kinds = [record["kind"] for record in trainer.modules["evolution"].history]
     assert kinds[0] == "generation" and kinds[-1] == "final"
@@ -90,7 +91,8 @@ def test_fitness_episodes_count_against_the_budget_and_logged_evaluations_do_not
     trainer = build_trainer(config)
     trainer.train()
     assert trainer.modules["evolution"].history[0]["members"][0]["samples"] == 3
-    logged, compared = 2 * 5 * 4, len({trainer.population.best().id, 0}) * 5 * 4
+    # One is due at frame 100, and the last offers the final policies as the best.
+    logged, compared = 2 * 2 * 5 * 4, len({trainer.population.best().id, 0}) * 5 * 4
     assert len(steps) == trainer.collected_frames + logged + compared
     assert trainer.collected_frames <= 160
 

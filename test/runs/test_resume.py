@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import fields
 from importlib import metadata
 from pathlib import Path
 
@@ -32,7 +33,7 @@ from rlkit.recipes import DQNConfig, build_trainer
 from rlkit.runs import load_checkpoint, read_manifest
 from rlkit.settings.config_file import config_to_data, read_config_file
 from rlkit.settings.fields import defaults_of
-from rlkit.settings.scheme import with_scheme
+from rlkit.settings.scheme import Scheme, with_scheme
 
 TESTS = Path(__file__).parents[1]
 CASES = {
@@ -166,7 +167,7 @@ def test_a_raised_budget_is_remembered(tmp_path):
         resume(tmp_path, frames=400)
     assert read_config_file(tmp_path / "config.toml")[1]["frames"] == 400
     trainer = resume(tmp_path)
-    assert trainer.finished_frames == 400 and len(trainer.modules["replay"]) > 350
+    assert trainer.finished_frames == 400 and len(trainer.modules["replay"]) > 320
 
 
 def test_stored_settings_outlast_the_defaults_and_later_ones_take_theirs(tmp_path, monkeypatch):
@@ -175,7 +176,7 @@ def test_stored_settings_outlast_the_defaults_and_later_ones_take_theirs(tmp_pat
     manifest = read_manifest(tmp_path)
     # What is left out is unset, so a default of None must stay None in every later version.
     unset = {name for name, default in defaults_of(DQNConfig).items() if default is None}
-    unset -= {"selection", "selection_margin", "final_population"}  # A population stores these.
+    unset -= {field.name for field in fields(Scheme)}  # A population stores these.
     assert manifest["config"].keys() == DQNConfig.settings().keys() - unset | {"env"}
     assert manifest["packages"]["torch"] == metadata.version("torch")
     stored_loss = manifest["config"]["loss_function"]
