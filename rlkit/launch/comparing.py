@@ -162,7 +162,7 @@ def _entry(
     return Entry(
         name=contender.name,
         runs=list(dict.fromkeys(str(agent.directory) for agent in contender.agents)),
-        agent_returns=[each and each["mean_return"] for each in scores],
+        agent_returns=[None if each is None else each["mean_return"] for each in scores],
         mean_return=fmean(returns) if returns else None,
         interval=interval_if_any(known[0].get("returns", ()) if len(known) == 1 else returns),
         info=mean_info(each.get("info", {}) for each in known),

@@ -14,6 +14,7 @@ from rlkit.evolution import (
     Redraw,
     Reversion,
     Tournament,
+    TrainingReturns,
     Truncation,
     WeightNoise,
 )
@@ -84,11 +85,13 @@ def _control(config: RecipeConfig) -> Control | None:
 
 
 def _fitness(config: RecipeConfig, trainer: Trainer) -> Fitness | None:
-    """What members are compared on; None for their training returns."""
+    """What members are compared on; None for `Evolution`'s default."""
     if config.recipe.fitness is not None:
         return config.recipe.fitness(config, trainer)
     if getattr(trainer.collector.policy, "seats", None) and not measure_of(trainer.collector).key:
         return SelfPlay(trainer)
     if config.fitness_episodes:
         return EvaluationReturns(config.fitness_episodes)
-    return Advantages() if scheme_of(config).fitness == "advantages" else None
+    if (scheme := scheme_of(config)).fitness == "advantages":
+        return Advantages()
+    return TrainingReturns(fewest=scheme.rated_episodes)

@@ -72,7 +72,7 @@ def grid_table(
     for settings, ids in combinations(config):
         known = [mean for member in ids if (mean := returns[member]) is not None]
         own = [infos[member] for member in ids if member in infos]
-        row = {"settings": settings, "members": list(ids), "info": mean_info(own)}
+        row: dict[str, Any] = {"settings": settings, "members": list(ids), "info": mean_info(own)}
         row |= {"agent_returns": [returns[member] for member in ids]}
         row |= {"mean_return": fmean(known) if known else None, "interval": interval_if_any(known)}
         if measure.key:

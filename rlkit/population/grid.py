@@ -17,7 +17,8 @@ class Axis(Choice[T]):
     stride: int
 
     def __init__(self, choice: Choice[T], stride: int) -> None:
-        super().__init__(choice.options, default=choice.default)
+        options: Any = choice.options  # As one argument, since an option may be a tuple.
+        super().__init__(options, default=choice.default)
         object.__setattr__(self, "stride", stride)
 
     def option_of(self, member: int) -> T:

@@ -106,6 +106,12 @@ class RecipeConfig:
         "Who is replaced by whom (default: truncation if they share steps, else tournament)",
         SELECTIONS,
     )
+    rated_episodes: int | None = EVOLUTION.shared(
+        None,
+        "The fewest training episodes in a rating (default: 2 on a shared buffer, else 5)",
+        Limits(1, 30, integer=True),
+        formerly=5,
+    )
     selection_margin: float | None = EVOLUTION.shared(
         None,
         "The lead, in standard errors, that replaces (default: 0 if shared, else 1.5)",
@@ -113,7 +119,7 @@ class RecipeConfig:
     )
     replaced_share: float | None = EVOLUTION.shared(
         None,
-        "With truncation: the share that is replaced (default: 0.5 on shared rollouts, else 0.25)",
+        "With truncation: the share that is replaced (default: 0.5 if shared, else 0.25)",
         Limits(0, 0.5, above_low=True),
         formerly=0.25,
     )
@@ -123,19 +129,19 @@ class RecipeConfig:
     )
     architecture_chance: float | None = EVOLUTION.shared(
         None,
-        "The chance that a clone's network changes (default: 0.1 on shared rollouts, else 0.3)",
+        "The chance that a clone's network changes (default: 0.1 if shared, else 0.3)",
         FRACTION,
         formerly=0.3,
     )
     redraw: float | None = EVOLUTION.shared(
         None,
-        "The chance that a clone's value is drawn anew (default: 0.25 on shared rollouts, else 0)",
+        "The chance that a clone's value is drawn anew (default: 0.25 if shared, else 0)",
         FRACTION,
         formerly=0.0,
     )
     reversion: float | None = EVOLUTION.shared(
         None,
-        "The chance that it goes back to its default if ratings are all noise (likewise 0.5, or 0)",
+        "The chance that it goes back to its default on noisy ratings (0.5 on shared rollouts)",
         FRACTION,
         formerly=0.0,
     )

@@ -21,7 +21,6 @@ class ReplaySettings(AgentSettings):
         "updates_per_frame",
     )
 
-    generations: int = 10  # They are rated on whole episodes, of which a member plays few.
     playoff_share: float = 0.1  # An off-policy agent's return swings, so the last pick pays.
     init_random_frames: int = shared(1000, "Random steps in a buffer before learning starts", WHOLE)
     buffer_size: int = shared(1_000_000, "Transitions in a replay buffer", COUNT)

@@ -14,6 +14,7 @@ class Scheme:
     """The settings of these names. The defaults are for members that each learn alone."""
 
     fitness: str = "returns"
+    rated_episodes: int = 5
     selection: str = "tournament"
     selection_margin: float = 1.5
     replaced_share: float = 0.25
@@ -23,12 +24,18 @@ class Scheme:
     final_population: int = 2
 
 
-# A poor member costs few frames on one pool, so a slight lead replaces it.
-ON_SHARED_REPLAY = Scheme(selection="truncation", selection_margin=0.0)
-# Members that drift apart learn little from each other's rollouts, so they are kept alike.
-ON_SHARED_ROLLOUTS = replace(
-    ON_SHARED_REPLAY, replaced_share=0.5, architecture_chance=0.1, redraw=0.25, reversion=0.5
+# A poor member costs few frames on one pool, so a slight lead replaces it. The final pick is noisy,
+# and members that drift apart learn little from each other's rollouts, so all are kept good.
+_SHARED = Scheme(
+    selection="truncation",
+    selection_margin=0.0,
+    replaced_share=0.5,
+    architecture_chance=0.1,
+    redraw=0.25,
 )
+ON_SHARED_ROLLOUTS = replace(_SHARED, reversion=0.5)
+# A member plays few episodes in a generation, and older ones are its parent's.
+ON_SHARED_REPLAY = replace(_SHARED, rated_episodes=2)
 
 
 def scheme_of(config: RecipeConfig) -> Scheme:
