@@ -35,7 +35,7 @@ class Advantages(Fitness):
     A is standardised over the pool, and w_i are the member's importance weights. The first term is
     that of HOOF (Paul et al., 2019), and tells close policies apart. The second also sees where a
     member's own actions lead. If there are fewer than three samples since the last generation,
-    older ones of the member's line are added.
+    older ones of the member's line are added. A short rollout's sample is scaled by its length.
 
     Less noise pays at once, and exploring only later. So for the first quarter of a run, w_i is
     worked out as if all members' Gaussians were equally wide.
@@ -81,7 +81,9 @@ class Advantages(Fitness):
         judged = advantage.reshape(pool.shape)
         # If the first member has diverged, the next one judges until it is replaced.
         judged = judged[judged.isfinite().flatten(1).all(1).int().argmax()]
-        samples = advantage_samples(judged, weight, present[0])
+        # The budget's remainder may be a few steps, whose noise would otherwise pick the winner.
+        share = trainer.loop.batch_frames / (len(pool) * trainer.collector.frames_per_batch)
+        samples = advantage_samples(judged, weight, present[0]) * share
         for id_, sample in zip(trainer.population.ids, samples.tolist(), strict=True):
             self._samples[id_] = [*self._samples.get(id_, [])[1 - MOST_SAMPLES :], sample]
         self._fresh += 1

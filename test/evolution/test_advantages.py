@@ -57,6 +57,12 @@ def test_a_worked_sample():
     assert advantage_samples(torch.ones(2, 2), weight, present).tolist() == [0, 0]
 
 
+def test_a_short_last_rollout_counts_by_its_length():
+    trainer = levers(0.0, 1.0, frames=2 * (3 * 64 + 8))
+    *whole, short = rated(trainer)(trainer, 0)[1]
+    assert 0 < short < np.mean(whole) / 4
+
+
 def test_a_slight_lead_shows_in_every_rollout():
     trainer = levers(0.0, 0.4, frames=10 * 128, gamma=0.0)
     behind, ahead = np.array(rated(trainer)(trainer, 0))
