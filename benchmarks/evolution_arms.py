@@ -13,8 +13,10 @@ import optuna
 from evolution_tasks import is_off_policy
 from records import EPISODES, SCORING_SEED
 
+from rlkit.errors import RunError
 from rlkit.population import Choice, Integer, Range
 from rlkit.recipes import RecipeConfig, build_trainer
+from rlkit.settings.networks import spec_fields
 from rlkit.trainers import Trainer
 
 MEMBERS = 8
@@ -62,12 +64,21 @@ def _suggest(trial: optuna.Trial, name: str, search: Any) -> Any:
     return suggest(name, search.low, search.high, log=search.logarithmic)
 
 
+def search_space(config: RecipeConfig) -> dict[str, Range]:
+    """The ranges that evolution searches. Those of unused parts would only distract TPE."""
+    with closing(build_trainer(replace(config, population=MEMBERS))) as trainer:
+        names = {name.rpartition("/")[2] for name in trainer.population.tuned}
+    names |= {name for kind, own in spec_fields(config).items() if kind in names for name in own}
+    values = {name: getattr(config, name) for name in config.settings() if name in names}
+    return {name: value for name, value in values.items() if isinstance(value, Range)}
+
+
 def tpe(config: RecipeConfig) -> Result:
     """Ten full-length trials in evolution's space, the first at the defaults.
 
     A trial is rated on five deterministic episodes, which it gets on top of its frames.
     """
-    space = {n: v for n in config.settings() if isinstance(v := getattr(config, n), Range)}
+    space = search_space(config)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     sampler = optuna.samplers.TPESampler(n_startup_trials=STARTUP_TRIALS, seed=config.seed)
     study = optuna.create_study(direction="maximize", sampler=sampler)
@@ -82,7 +93,7 @@ def tpe(config: RecipeConfig) -> Result:
             trainers[-1].train()
             return mean_returns(trainers[-1], [0], TRIAL_EPISODES, config.seed)[0]
 
-        study.optimize(train, TRIALS)
+        study.optimize(train, TRIALS, catch=RunError)  # A trial may diverge.
         seconds = time.process_time() - start
         (score,) = mean_returns(trainers[study.best_trial.number], [0], EPISODES, SCORING_SEED)
     return {"return": score, "cpu_seconds": round(seconds, 1)}

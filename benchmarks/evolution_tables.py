@@ -61,11 +61,11 @@ def print_family(results: Results, tasks: list[str]) -> None:
         evolved, single = (column(results, task, a, "cpu_seconds") for a in ("evolution", "single"))
         cells = ["{:.4g} to {:.4g}".format(*scale(results, task)), *(f"{x:.2f}" for x in means)]
         print(f"| `{task}` | {' | '.join(cells)} | {evolved.mean() / single.mean():.1f} |")
-    rivals = [(arm, "return") for arm in arms[1:]] + [("evolution", "control")]
-    leads = [
-        lead([(scores(results, t, "evolution"), scores(results, t, *rival)) for t in tasks])
-        for rival in rivals
-    ]
+    winners = {task: scores(results, task, "evolution") for task in tasks}
+    leads = [lead([(winners[t], scores(results, t, arm)) for t in tasks]) for arm in arms[1:]]
+    # A winner and its control come from one run, so they are resampled together.
+    paired = [winners[t] - scores(results, t, "evolution", "control") for t in tasks]
+    leads.append(lead([(each, np.zeros(1)) for each in paired]))
     print(f"| Evolution's mean lead | | | {' | '.join(leads)} | |")
 
 
