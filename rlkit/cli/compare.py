@@ -10,7 +10,7 @@ from rlkit.cli.settings import stall_seconds, table, whole_number
 from rlkit.cli.tables import aligned, printable, with_interval
 from rlkit.population.ranges import COUNT, WHOLE
 from rlkit.recipes import compare
-from rlkit.runs.report.comparison import Comparison, describe_scores, info_columns
+from rlkit.runs.report.comparison import Comparison, describe_scores, describe_seeds, info_columns
 from rlkit.runs.report.markup import show
 from rlkit.stalls import Watchdog
 
@@ -29,8 +29,12 @@ def run(arguments: Namespace) -> None:
     if arguments.json:
         print(json.dumps(result))
         return
-    blocks = [_scores(result), textwrap.wrap(describe_scores(result), 100), _settings(result)]
-    blocks += [[printable(note) for note in result["notes"]], [f"Wrote {result['page']}"]]
+    about = printable(describe_scores(result))
+    blocks = [_scores(result), textwrap.wrap(about, 100), _settings(result)]
+    blocks += [
+        [printable(note) for note in result["notes"]],
+        [f"Wrote {printable(result['page'])}"],
+    ]
     print("\n\n".join("\n".join(lines) for lines in blocks if lines))
 
 
@@ -38,7 +42,7 @@ def _scores(result: Comparison) -> list[str]:
     key, others = result["measure"], info_columns(result)[:3]
     rows = [["", "", "seeds", *filter(None, [key]), "return", "lead", *others]]
     for number, entry in enumerate(result["entries"], 1):
-        row = [str(number), entry["name"], str(len(entry["agent_returns"]))]
+        row = [str(number), entry["name"], describe_seeds(entry)]
         if key:
             row.append(with_interval(entry["info"].get(key), entry["measure_interval"]))
         row.append(with_interval(entry["mean_return"], entry["interval"]))

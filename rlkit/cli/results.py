@@ -22,6 +22,7 @@ from rlkit.launch.running import directory_of
 from rlkit.launch.scoring import summarize
 from rlkit.population import Member, Spec
 from rlkit.recipes import AgentSettings, DataSettings, RecipeConfig
+from rlkit.runs.json_types import non_finite_as_text
 from rlkit.runs.manifest import MANIFEST
 from rlkit.settings.base import independent_agents
 from rlkit.settings.config_file import config_of_run
@@ -79,6 +80,8 @@ def train_and_print(train: Callable[[], Trainer], directory: Path, as_json: bool
     if config.init_from:
         result["init_from"] = config.init_from
     result["stopped_by"] = None if trainer.ending is None else trainer.ending.reason
+    for name in ("hyperparameters", "grid") if as_json else ():
+        result |= {name: non_finite_as_text(result[name])} if name in result else {}
     text = json.dumps(result) if as_json else _describe(result, rows, config, directory, trainer)
     print(text, flush=True)
     goal = trainer.modules.get(StopOnReturn.name)

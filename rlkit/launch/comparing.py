@@ -8,9 +8,15 @@ from typing import Any
 
 from rlkit.envs.info import mean_info
 from rlkit.envs.measure import RETURN, Measure
-from rlkit.errors import UsageError
+from rlkit.errors import RlkitError, UsageError
 from rlkit.intervals import interval_if_any, lead_interval
-from rlkit.launch.contenders import Agent, Contender, differing_settings, gather_contenders
+from rlkit.launch.contenders import (
+    Agent,
+    Contender,
+    differing_settings,
+    gather_contenders,
+    repeated_seeds,
+)
 from rlkit.launch.env_ranges import default_arguments
 from rlkit.launch.scoring import own_figures, score_policy
 from rlkit.population.ranges import COUNT, WHOLE
@@ -57,6 +63,8 @@ def compare(
     out = None if page is None else Path(page).expanduser()
     if out is not None and (out.is_dir() or not out.absolute().parent.is_dir()):
         raise UsageError(f"The page must be a file in a folder that exists, but it is {out}.")
+    if out is not None and out.exists() and out.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"{out} exists and is no HTML page, so it is not overwritten.")
     with no_code_from_runs(*paths):
         contenders = gather_contenders(paths)
         scorer = _Scorer(paths, episodes, seed, policy, env, dict(env_kwargs or {}))
@@ -71,7 +79,7 @@ def compare(
         minimized=measure.sign < 0,
         episodes=episodes,
         seed=seed,
-        notes=scorer.notes(),
+        notes=[*scorer.notes(), *dict.fromkeys(repeated_seeds(contenders))],
     )
     keys = dict.fromkeys([measure.key, "", *_common_keys(contenders)])
     curves = {k: [[agent.curve(k) for agent in each.agents] for each in contenders] for k in keys}
@@ -106,13 +114,14 @@ class _Scorer:
         self._env, self._env_kwargs = env, env_kwargs
         self._problems: list[str] = []
         self._tasks: set[str] = set()
+        self._figures: dict[Path, dict[str, Any] | None] = {}
 
     def __call__(self, agent: Agent) -> dict[str, Any] | None:
         if not agent.record.finished:
             self._problems.append(f"{agent.directory} is unfinished.")
         try:
             return self._score(agent)
-        except UsageError as error:
+        except RlkitError as error:
             self._problems.append(f"A score of {agent.directory} is missing: {error}")
             return None
 
@@ -120,9 +129,14 @@ class _Scorer:
         run, is_leader = agent.directory, agent.member in (None, agent.record.best)
         if self._policy == "best" and agent.member is not None:
             raise UsageError("It keeps one best policy, and not one for each of its agents.")
-        figures = own_figures(run, None, self._seed, self._env, self._env_kwargs, None)
-        if figures is not None:
-            self._problems.append(f"{run} plays no episodes: its score is that of `rlkit eval`.")
+        if run not in self._figures:
+            options = self._seed, self._env, self._env_kwargs
+            self._figures[run] = own_figures(run, None, *options, None)
+        if (figures := self._figures[run]) is not None:
+            self._problems.append(
+                f"{run} plays no episodes: its score is that of `rlkit eval`, for the latest "
+                "policy of its leading agent."
+            )
             return figures if is_leader and figures.get("mean_return") is not None else None
         env = env_of_run(run, self._env, self._env_kwargs)
         arguments = default_arguments(env["env"]) | env["env_kwargs"]

@@ -11,9 +11,10 @@ from rlkit.envs.variation import PREFIX
 from rlkit.launch.env_ranges import SHARING
 from rlkit.launch.grid import combinations
 from rlkit.runs import read_manifest
+from rlkit.runs.json_types import non_finite_as_text
 from rlkit.runs.report.charts import Curve, line_of, means_at
 from rlkit.runs.report.data import Record, read_record
-from rlkit.settings.base import independent_agents, names_in, ranges_of
+from rlkit.settings.base import NO_LIMIT, independent_agents, names_in, ranges_of
 from rlkit.settings.config_file import config_of_run, config_to_data
 from rlkit.settings.fields import Section, defaults_of
 from rlkit.settings.range_syntax import range_to_text
@@ -33,6 +34,7 @@ class Agent:
     directory: Path
     record: Record
     member: int | None
+    seed: int | None = None
 
     def curve(self, key: str) -> Curve:
         """Of a key of `info`, or with "" of the return, by the frames that it has cost."""
@@ -56,6 +58,7 @@ def gather_contenders(directories: Sequence[Path]) -> list[Contender]:
     gathered: dict[str, Contender] = {}
     for directory, name in zip(directories, _short_names(directories), strict=True):
         for each in _contenders_in(directory, name):
+            each = replace(each, settings=non_finite_as_text(each.settings))
             # Nothing says whether two hand-wired runs are alike.
             key = json.dumps(each.settings, sort_keys=True) if each.settings["recipe"] else name
             if (known := gathered.get(key)) is not None:
@@ -69,9 +72,24 @@ def differing_settings(contenders: Sequence[Contender]) -> list[str]:
     differing = []
     for name in dict.fromkeys(name for each in contenders for name in each.settings):
         having = [each for each in contenders if name in each.settings or name.startswith(PREFIX)]
-        if any(each.settings.get(name) != having[0].settings.get(name) for each in having):
+        first, *others = (each.settings.get(name) for each in having)
+        # A hand-wired run stores its values as text.
+        if any(value != first and str(value) != str(first) for value in others):
             differing.append(name)
     return differing
+
+
+def repeated_seeds(contenders: Sequence[Contender]) -> Iterator[str]:
+    """A note for each run that may only repeat another one of its contender."""
+    for contender in contenders:
+        first: dict[tuple[int | None, int], Path] = {}
+        for agent in contender.agents:
+            other = first.setdefault((agent.seed, agent.member or 0), agent.directory)
+            if other != agent.directory and agent.seed is not None:
+                yield (
+                    f"{other} and {agent.directory} have the same settings and the same seed, so "
+                    "their entry's intervals may be too narrow."
+                )
 
 
 def _short_names(directories: Sequence[Path]) -> list[str]:
@@ -87,7 +105,7 @@ def _with_count(contender: Contender) -> Contender:
 
 def _contenders_in(directory: Path, name: str) -> Iterator[Contender]:
     manifest, record = read_manifest(directory), read_record(directory)
-    settings = {"recipe": manifest["recipe"]}
+    settings = {"recipe": manifest["recipe"], "hooks": manifest.get("hooks")}
     if look_up_recipe(manifest["recipe"] or "") is None:
         stored = manifest["config"] or {"env": (manifest["env"] or {}).get("id")}
         settings |= manifest.get("wired", {}) | _comparable(stored)
@@ -103,14 +121,16 @@ def _contenders_in(directory: Path, name: str) -> Iterator[Contender]:
             range_to_text(search) if is_own or search.default is None else search.default
         )
     agents = independent_agents(config)
-    settings["frames"] = (config.frames if record.finished else record.frames) // agents
+    frames = config.frames if record.finished else record.frames
+    settings["frames"] = None if frames == NO_LIMIT else frames // agents
     if config.population == 1:
         unused = names_in(config, Section.EVOLUTION) - {"schedule"} | {*SHARING, "split_batch"}
         settings = {key: value for key, value in settings.items() if key not in unused}
     for values, ids in combinations(config):
         members = [*ids] if agents > 1 else [None]
         title = " ".join([name, *(f"{key}={value}" for key, value in values.items())])
-        yield Contender(title, settings | values, [Agent(directory, record, m) for m in members])
+        own = [Agent(directory, record, member, config.seed) for member in members]
+        yield Contender(title, settings | values, own)
 
 
 def _comparable(stored: dict[str, Any]) -> dict[str, Any]:

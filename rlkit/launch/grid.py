@@ -1,7 +1,7 @@
 """A recipe's grid: which member gets which values, and the table of how they did."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -11,7 +11,7 @@ from rlkit.envs.variation import PREFIX
 from rlkit.errors import UsageError
 from rlkit.intervals import interval_if_any
 from rlkit.population import Choice, Population
-from rlkit.population.grid import Axis
+from rlkit.population.grid import Axis, dealt_values
 from rlkit.settings.base import Config, RecipeConfig, altered, ranges_of
 from rlkit.settings.networks import spec_fields
 
@@ -35,7 +35,10 @@ def with_axes(config: Config) -> Config:
         return config
     axes = axes_of(config)
     if config.members == config.seeds:
-        raise UsageError("A grid needs a setting with several values, such as --lr 1e-3,3e-4.")
+        raise UsageError(
+            "A grid needs a setting with several values, such as --lr 1e-3,3e-4, or in env_kwargs "
+            '{size = "choice(4, 8)"}.'
+        )
     changes: dict[str, Any] = {k: axis for k, axis in axes.items() if not k.startswith(PREFIX)}
     if of_env := {k.removeprefix(PREFIX): v for k, v in axes.items() if k not in changes}:
         changes["env_kwargs"] = getattr(config, "env_kwargs", {}) | of_env
@@ -50,6 +53,16 @@ def check_axes_in_use(config: RecipeConfig, population: Population) -> None:
             f"The grid lists values of {', '.join(unused)}, which this run does not use. Give it "
             "one value, or turn on the part that it belongs to."
         )
+
+
+def check_not_axes(scheduled: Iterable[str], population: Population) -> None:
+    """A schedule gives all members one value, so the table would not say what they had."""
+    for name in scheduled:
+        if name in population.tuned and dealt_values(population.tuned[name].range, [0]):
+            raise UsageError(
+                f"The grid varies {name}, but the schedule would make it the same in all agents. "
+                "Take it out of one of them."
+            )
 
 
 def combinations(config: RecipeConfig) -> list[tuple[dict[str, Any], range]]:

@@ -8,6 +8,7 @@ from typing import Any
 from rlkit.envs.variation import PREFIX
 from rlkit.errors import UsageError
 from rlkit.evolution import Schedule
+from rlkit.launch.grid import check_not_axes
 from rlkit.population import Range
 from rlkit.population.ranges import NON_NEGATIVE, WHOLE, as_tuples
 from rlkit.runs.inputs import blaming
@@ -61,6 +62,7 @@ def _add_schedule(config: RecipeConfig, trainer: Trainer) -> None:
                     raise UsageError(f"the {spec}, {specs[spec]}, has no {min(unknown)} to change.")
                 if given:
                     entry[spec] = specs[spec] = specs[spec].changed(**given)
+        check_not_axes(entry, trainer.population)
         values[frame] = entry
     Schedule(values, lr_scale=lr_scale).register(trainer)
 

@@ -1,5 +1,6 @@
 """Checking JSON that was read from a file against the type that the code declares for it."""
 
+import math
 from functools import cache
 from types import NoneType
 from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
@@ -30,3 +31,12 @@ def check_type(value: object, expected: Any, name: str = "") -> None:
     elif arguments and isinstance(value, dict | list):
         for place, part in value.items() if isinstance(value, dict) else enumerate(value):
             check_type(part, arguments[-1], f"{name}.{place}")
+
+
+def non_finite_as_text(value: Any) -> Any:
+    """With "inf" and "nan" in place of those numbers, which JSON does not have."""
+    if isinstance(value, dict):
+        return {key: non_finite_as_text(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [non_finite_as_text(each) for each in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -17,6 +17,7 @@ from rlkit.runs.inputs import blaming
 from rlkit.runs.manifest import MANIFEST, read_manifest
 from rlkit.settings.base import RecipeConfig
 from rlkit.settings.env_ranges import ranges_as_tables
+from rlkit.settings.fields import defaults_of
 from rlkit.settings.parsing import POINT_OR_THOUSANDS, match_keys, match_name
 from rlkit.settings.range_syntax import range_to_table
 from rlkit.settings.registry import all_recipes, find_recipe, find_stored_recipe, recipe_names
@@ -142,7 +143,13 @@ def parse_data(
             raise UsageError(f"Unknown key {key!r}. {suggest_setting(recipe, key, names)}")
     typed = match_keys(data, names)
     typed.pop("recipe", None)
-    grid = grid or ("grid" in typed and parse_setting(recipe, "grid", data[typed["grid"]]))
+    is_own_grid = "grid" in typed and parse_setting(recipe, "grid", data[typed["grid"]])
+    if grid and not is_own_grid:
+        # A run's file spells out the recipe's own ranges, which are no axes.
+        ranges = {k: v for k, v in defaults_of(recipe).items() if isinstance(v, Range)}
+        usual = {name: as_plain_data(range_to_table(name, v)) for name, v in ranges.items()}
+        typed = {name: key for name, key in typed.items() if data[key] != usual.get(name, ...)}
+    grid = grid or is_own_grid
     return recipe, {name: parse_setting(recipe, name, data[k], grid) for name, k in typed.items()}
 
 

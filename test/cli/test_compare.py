@@ -1,13 +1,17 @@
 import shutil
+from contextlib import closing
 from pathlib import Path
 from statistics import fmean
 
 import pytest
 from support.cli import TINY_PPO, rlkit
+from support.metrics import small
 
 from rlkit.intervals import lead_interval, mean_interval
-from rlkit.recipes import DQNConfig, compare, train
+from rlkit.recipes import DQNConfig, build_trainer, compare, train
+from rlkit.runs import Run
 from rlkit.runs.report.comparison import mean_curve
+from rlkit.settings.base import NO_LIMIT
 
 RUNS = {
     "a0": "--seed 0",
@@ -113,3 +117,37 @@ def test_welchs_interval_matches_a_worked_value():
     radius = 2.7764 * 2**0.5
     assert lead_interval([9, 10, 11], [2, 4, 6, 8]) == pytest.approx((5 - radius, 5 + radius), 1e-4)
     assert lead_interval([3, 3], [1, 1]) == (2, 2)
+
+
+def test_a_damaged_run_does_not_stop_the_others_and_a_repeated_seed_is_noted(runs):
+    shutil.copytree(runs / "a0", "copy")
+    Path("copy/policy.safetensors").write_bytes(b"torn")
+    printed = rlkit("compare --episodes 1 --out page.html", runs / "a0", "copy").out
+    assert all(words in printed for words in ("1 of 2", "is damaged", "the same seed"))
+
+
+def test_the_page_replaces_no_other_kind_of_file(runs):
+    Path("run.json").write_text("mine")
+    rlkit("compare --out run.json", runs / "a0").assert_refused("is no HTML page")
+    assert Path("run.json").read_text() == "mine"
+
+
+def test_a_run_with_hooks_is_no_seed_of_one_without():
+    def curriculum(trainer):
+        pass
+
+    train(small(minimize="pulls"), "plain", progress=False).close()
+    train(small(minimize="pulls", seed=1), "hooked", progress=False, hooks=[curriculum]).close()
+    entries = compare(["plain", "hooked"], episodes=1)["entries"]
+    assert [each["settings"] for each in entries] == [{"hooks": None}, {"hooks": ["curriculum"]}]
+    assert "a positive lead is a lower value" in Path("plain/compare.html").read_text()
+
+
+def test_a_hand_wired_value_is_no_difference_and_a_budget_in_time_has_no_frames():
+    with closing(build_trainer(small())) as trainer:
+        Run("wired").register(trainer)
+        trainer.train()
+    train(small(frames=NO_LIMIT, seconds=0.05), "timed", progress=False).close()
+    train(small(), "counted", progress=False).close()
+    settings = compare(["timed", "wired", "counted"], episodes=1)["entries"][0]["settings"]
+    assert "lr" not in settings and settings["frames"] is None

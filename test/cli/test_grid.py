@@ -6,6 +6,7 @@ from statistics import fmean
 import pytest
 import torch
 from support.cli import TINY_PPO, rlkit
+from support.metrics import LEVER
 
 from rlkit.errors import UsageError
 from rlkit.population import Choice
@@ -119,3 +120,22 @@ def test_two_numbers_are_a_list_only_in_a_grid():
     rlkit(f"{PPO} --population 2 --lr 0.1,0.2").assert_refused("0.1..0.2")
     with pytest.raises(UsageError, match="give lr one value"):
         build_trainer(DQNConfig(**DQN, seeds=2, lr=Choice(0.1, 0.2)))
+
+
+def test_an_earlier_runs_file_gives_no_axes_of_its_own():
+    train(DQNConfig(**DQN | {"frames": 128}), "old", progress=False).close()
+    line = "train --config old/config.toml --grid --lr 0.1,0.2 --eval-episodes 1 --quiet --json"
+    assert [list(row["settings"]) for row in rlkit(line).json()["grid"]] == [["lr"], ["lr"]]
+
+
+@pytest.mark.parametrize("flag, name", [("--lr 0.1,0.2", "lr"), ("--depth 1,2", "network")])
+def test_a_schedule_may_not_overwrite_an_axis(flag, name):
+    Path("plan.toml").write_text("[[schedule]]\nframe = 0\nlr = 0.5\nwidth = 16\n")
+    rlkit(f"{PPO} --config plan.toml --grid {flag}").assert_refused(f"The grid varies {name}")
+    assert rlkit(f"{PPO} --config plan.toml --grid --gamma 0.9,0.99").status == 0
+
+
+def test_an_infinite_option_is_text_in_json():
+    line = f"train ppo --env {LEVER} {TINY_PPO} --grid --out run --json --env-kwargs"
+    for outcome in rlkit(line, "{band = {choice = [1.0, inf]}}"), rlkit("compare run --json"):
+        assert '"env.band": "inf"' in outcome.out and "Infinity" not in outcome.out

@@ -74,11 +74,19 @@ def info_columns(result: Comparison) -> list[str]:
     return sorted(keys, key=lambda key: (":" not in key, key))[:MOST_INFO_COLUMNS]
 
 
+def describe_seeds(entry: Entry) -> str:
+    """How many agents its figures are of."""
+    agents = len(entry["agent_returns"])
+    scored = agents - entry["agent_returns"].count(None)
+    return str(agents) if scored == agents else f"{scored} of {agents}"
+
+
 def describe_scores(result: Comparison) -> str:
     return (
         f"Each agent played the same {count(result['episodes'], 'episode')}. The 95% intervals are "
         "over an entry's seeds; for a lone agent they are over its episodes, and leave out the "
-        f"luck of training. A lead is over the first entry, in {result['measure'] or 'return'}."
+        f"luck of training. A lead is over the first entry, in {result['measure'] or 'return'}"
+        f"{', which is minimised: a positive lead is a lower value' * result['minimized']}."
     )
 
 
@@ -123,7 +131,7 @@ def _scores(result: Comparison) -> Html:
     for index, entry in enumerate(result["entries"]):
         cells = [
             tag("td", legend([(_style(index), entry["name"])]), title=", ".join(entry["runs"])),
-            _number(len(entry["agent_returns"])),
+            tag("td.number", describe_seeds(entry)),
             _number(entry["info"].get(key), entry["measure_interval"]) if key else None,
             _number(entry["mean_return"], entry["interval"]),
             _number(entry["lead"], entry["lead_interval"]),
