@@ -27,7 +27,8 @@ def read_history(directory: str | os.PathLike[str]) -> list[dict[str, Any]]:
     - `frames`, `member`, and `on_best_line`: whether the best member descends from this one.
     - `return` and `info/KEY`: means over the member's latest 20 training episodes.
     - `tuned/NAME`: its hyperparameters and architecture.
-    - With the CSV logger, all else that was logged, such as losses and `eval_return`.
+    - With the CSV logger, all else that was logged, such as losses and `eval_return`. With over
+      32 members, those are only there as `NAME/mean` and `NAME/max` over all of them.
     """
     directory = Path(directory).expanduser()
     record = read_record(directory)
@@ -53,7 +54,9 @@ def _logged(folder: Path) -> Iterator[tuple[str, int | None, int, float]]:
         name = path.relative_to(folder).with_suffix("").as_posix()
         metric, _, last = name.rpartition("/")
         member = int(last[len(MEMBER) :]) if re.fullmatch(f"{MEMBER}[0-9]+", last) else None
-        if name.startswith("tuned/") or (metric and last in ("mean", "max")):
+        # A large population logs only these two, in place of each member's value.
+        is_summary = last in ("mean", "max") and any(path.parent.glob(f"{MEMBER}*.csv"))
+        if name.startswith("tuned/") or (metric and is_summary):
             continue
         # What follows the last line break is a row that a kill has torn.
         lines = path.read_text("utf-8-sig", "replace").split("\n")[:-1]

@@ -2,6 +2,7 @@ from contextlib import closing
 
 import pandas
 import pytest
+from support.metrics import small
 
 from rlkit.recipes import PPOConfig, train
 from rlkit.runs import read_history
@@ -38,3 +39,8 @@ def test_it_needs_no_logs_and_skips_one_that_is_no_longer_a_log(tmp_path, caplog
         row | {"speed": 2.5 if row is plain[-1] else None} for row in plain
     ]
     assert "notes.csv is left out" in caplog.text
+
+
+def test_a_mean_is_kept_if_no_member_has_a_log_of_its_own(tmp_path):
+    train(small(seeds=33, frames=800, logger="csv"), tmp_path, progress=False).close()
+    assert any(row["loss_critic/mean"] is not None for row in read_history(tmp_path))
