@@ -1,6 +1,7 @@
 """W&B and MLflow, offline: conftest.py keeps both to local files."""
 
 import os
+import shutil
 import sqlite3
 import sys
 from contextlib import closing
@@ -35,7 +36,8 @@ def test_mlflow_gets_the_settings_and_one_run_over_a_resume():
     assert ("env", "CartPole-v1") in query("run", "SELECT key, value FROM params")
     curve = query("run", "SELECT step, value FROM metrics WHERE key = 'return/member_1' ORDER BY 1")
     assert [step for step, _ in curve][:3] == [128, 256, 384] and curve[-1] == (512, last)
-    assert os.listdir() == ["run"] and "MLFLOW_TRACKING_URI" not in os.environ
+    assert os.listdir() == ["run"] and not sys.modules["mlflow"].is_tracking_uri_set()
+    assert not {"MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_ID"} & os.environ.keys()
 
 
 def test_a_tracker_that_fails_in_training_costs_one_warning(monkeypatch, caplog):
@@ -76,3 +78,45 @@ def test_a_missing_tracker_says_how_to_install_it(logger, monkeypatch):
     with pytest.raises(UsageError, match=f"pip install .*{logger}"):
         train(PPOConfig(**TINY, logger=logger), "run")
     assert not os.path.exists("run")
+
+
+def test_mlflow_takes_odd_names_and_a_resume_in_a_store_that_lacks_the_run(tmp_path, caplog):
+    def log_cost(trainer):
+        trainer.register_op("post_steps", lambda: trainer.log({"cost ($)": 2.0}))
+
+    mlflow = pytest.importorskip("mlflow")
+    train(PPOConfig(**TINY, logger="mlflow"), "run", progress=False, hooks=[log_cost]).close()
+    assert query("run", "SELECT value FROM latest_metrics WHERE key = 'cost ___'") == [(2,)]
+    os.makedirs("other/logs")
+    shutil.move("run/logs/mlflow.db", "other/logs")
+    with closing(sqlite3.connect("other/logs/mlflow.db")) as database, database:
+        database.execute("DELETE FROM runs")
+    mlflow.set_tracking_uri(uri := f"sqlite:///{tmp_path}/other/logs/mlflow.db")
+    try:
+        resume("run", frames=384, progress=False, hooks=[log_cost]).close()
+        assert mlflow.get_tracking_uri() == uri
+    finally:
+        mlflow.set_tracking_uri(None)
+        os.environ.pop("MLFLOW_TRACKING_URI", None)
+    assert query("other", "SELECT name, status FROM runs") == [("run", "FINISHED")]
+    assert "a new one begins" in caplog.text and not os.path.exists("run/logs/mlflow.db")
+
+
+@pytest.mark.parametrize("logger", ["wandb", "mlflow"])
+def test_a_refused_run_leaves_nothing_that_bars_a_second_try(logger, caplog):
+    service = pytest.importorskip(logger)
+    try:
+        with pytest.raises(UsageError, match="no number 'typo'"):
+            train(PPOConfig(**TINY, logger=logger, maximize="typo"), "run", progress=False)
+        train(PPOConfig(**TINY, logger=logger), "run", progress=False).close()
+    finally:
+        getattr(service, "teardown", dict)()
+    assert "do not reach" not in caplog.text
+    assert logger == "wandb" or query("run", "SELECT status FROM runs") == [("FINISHED",)]
+
+
+def test_mlflow_writes_no_database_outside_the_run():
+    pytest.importorskip("mlflow")
+    with pytest.raises(UsageError, match="cannot lie in a path with '\\?'"):
+        train(PPOConfig(**TINY, logger="mlflow"), "what?", progress=False)
+    assert not os.listdir()
