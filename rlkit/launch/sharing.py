@@ -56,6 +56,11 @@ def add_sharing(config: RecipeConfig, learner: Trainer) -> None:
 def shared_if_possible(start: Callable[[Config], Trainer], config: Config) -> Trainer:
     """`start(config)`; or if its members cannot share rollouts, the same without, and a warning."""
     try:
+        workers = (
+            config.workers if isinstance(config, AgentSettings) and config.splits_members else 0
+        )
+        if shares_rollouts(config) and config.population <= workers:
+            raise CannotShare("a pool is one worker's, and each has one member")
         return start(config)
     except CannotShare as error:
         _warn_of_own_rollouts(str(error))

@@ -9,6 +9,7 @@ from support.cli import rlkit
 from support.core import assert_same_state
 
 from rlkit.distributed import CollectorWorkers
+from rlkit.launch.sharing import shared_if_possible
 from rlkit.recipes import RECIPES, build_trainer, resume, train
 from rlkit.settings.scheme import scheme_of
 
@@ -130,3 +131,9 @@ def test_the_result_sets_the_winner_beside_the_defaults(evolve, tmp_path, monkey
         assert final["versus_defaults"] == versus
         rlkit("report run")
         assert "Lead over the control, member 0" in Path("run/report.html").read_text()
+
+
+def test_members_with_a_worker_each_fall_back_to_their_own_rollouts(caplog):
+    started = shared_if_possible(lambda own: own, config("ppo", workers=4))
+    assert not started.shared_rollouts and "each has one member" in caplog.text
+    assert shared_if_possible(lambda own: own, config("ppo", workers=2)).shared_rollouts
