@@ -149,7 +149,18 @@ def test_an_example_script_trains(name, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [name, "300"])
     script = runpy.run_path(str(EXAMPLES / name), run_name="__main__")
     out = capsys.readouterr().out
-    assert script["trainer"].optim_steps and out and "nan" not in out
+    assert out and "nan" not in out
+    assert "tournament" in script or script["trainer"].optim_steps
+
+
+def test_amtft_cooperates_with_itself_and_makes_defecting_cost():
+    returns = runpy.run_path(str(EXAMPLES / "amtft.py"))["tournament"](frames=3200)
+    assert sum(returns["itself"]) >= -204 and returns["a defector"][1] < returns["a cooperator"][1]
+
+
+def test_ltft_cooperates_with_itself_and_punishes_a_selfish_learner():
+    returns = runpy.run_path(str(EXAMPLES / "ltft.py"))["tournament"](frames=800)
+    assert returns["itself"] >= -42 and returns["a selfish learner"] <= -78
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.toml")))
