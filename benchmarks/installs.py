@@ -44,6 +44,7 @@ JOBS = {
     "pixels": [f"{PPO} CartPole-v1 --pixels"],
     "atari": [f"{PPO} ALE/Pong-v5 --env-kwargs '{{max_num_frames_per_episode = 200}}'"],
     "minigrid": [f"{PPO} MiniGrid-Empty-5x5-v0 --drop-fields mission"],
+    "robotics": ["train sac --env PointMaze_UMaze-v3 --her --frames 64 --eval-episodes 1"],
     "multiagent": [f"{PPO} mpe2:simple_spread_v4", f"{PPO} pettingzoo.classic:tictactoe_v3"],
     "tensorboard": [f"{PPO} CartPole-v1 --logger tensorboard"],
     "wandb": [f"{PPO} CartPole-v1 --logger wandb"],

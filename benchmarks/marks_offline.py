@@ -1,4 +1,4 @@
-"""The marks of cql, on sets of mixed quality that briefly trained policies record."""
+"""The marks of offline learners, on sets that briefly trained policies record."""
 
 from functools import partial
 from tempfile import TemporaryDirectory
@@ -32,6 +32,21 @@ def gain_over_data(trainer: Trainer) -> dict[str, float]:
     figures = with_data_mean(trainer)
     gain = figures["result"] - figures["data_mean_return"]
     return figures | {"result": gain, "mean_return": figures["result"]}
+
+
+def share_of_experts_return(trainer: Trainer) -> dict[str, float]:
+    figures = with_data_mean(trainer)
+    share = figures["result"] / figures["data_mean_return"]
+    return figures | {"result": share, "mean_return": figures["result"]}
+
+
+def cloning(name: str, env: str, frames: int) -> Mark:
+    folder, expert = (
+        f"benchmarks/data/{name}-expert-v0",
+        PPOConfig(env=env, frames=frames, seed=SEED),
+    )
+    prepare = partial(record, expert, folder, episodes=100)
+    return Mark("bc", {"data": folder}, 0.95, measure=share_of_experts_return, prepare=prepare)
 
 
 MARKS = {
@@ -72,4 +87,9 @@ MARKS = {
             epsilon=[0.0, 0.5, 1.0],
         ),
     ),
+}
+MARKS |= {name.replace("cql", "iql"): mark._replace(base="iql") for name, mark in MARKS.items()}
+MARKS |= {
+    "bc-cartpole-share": cloning("cartpole", "CartPole-v1", 100_000),
+    "bc-lander-share": cloning("lander", "LunarLanderContinuous-v3", 400_000),
 }

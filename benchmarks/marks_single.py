@@ -1,8 +1,12 @@
 """The learning marks of one agent in an env."""
 
-from mark import Mark, mean_return, task
+import sys
+from contextlib import closing
 
-from rlkit.trainers import Trainer
+from mark import ROOT, Mark, mean_return, task
+from records import EPISODES, SCORING_SEED
+
+from rlkit.trainers import StopOnReturn, Trainer
 
 
 def with_cnn_mutations(trainer: Trainer) -> dict[str, float]:
@@ -17,6 +21,22 @@ def with_first_goal(trainer: Trainer) -> dict[str, float]:
     return {"first_goal_frame": trainer.modules["curve"].first_gain, **mean_return(trainer)}
 
 
+def success_rate(trainer: Trainer) -> dict[str, float]:
+    with closing(trainer.collector.evaluator(envs_per_member=25)) as evaluator:
+        evaluator(EPISODES, seed=SCORING_SEED)
+    key = "is_success" if "is_success" in evaluator.info else "success"
+    return {"result": float(evaluator.info[key].mean())}
+
+
+def frames_to_the_target(trainer: Trainer) -> dict[str, float]:
+    """The whole budget, if the target was not reached."""
+    reached_at = trainer.modules[StopOnReturn.name].reached_at
+    return {"result": reached_at or trainer.total_frames, "reached": reached_at is not None}
+
+
+MAZE = task("PointMaze_UMaze-v3", 60_000, maximize="success", stop_return=0.9, stop_episodes=100)
+sys.path.append(str(ROOT / "examples" / "dqn"))
+BITS = "bit_flip:BitFlip"
 CARTPOLE, BLIND = "CartPole-v1", "rlkit/CartPoleNoVelocity-v0"
 MINIGRID = "examples/ppo/minigrid_curiosity.toml"
 
@@ -32,6 +52,12 @@ MARKS = {
         "ppo", task("LunarLander-v3", 3_000_000, population=8, default_members=0), 200
     ),
     "sac-pendulum": Mark("sac", task("Pendulum-v1", 20_000), -200),
+    "sac-cartpole": Mark("sac", task(CARTPOLE, 60_000), 475),
+    "sac-lunarlander": Mark("sac", task("LunarLander-v3", 300_000), 200),
+    "dqn-bits-her": Mark("dqn", task(BITS, 100_000, her=True), 0.9, measure=success_rate),
+    "dqn-bits-no-her": Mark("dqn", task(BITS, 100_000), at_most=0.1, measure=success_rate),
+    "sac-maze-her-frames": Mark("sac", MAZE | {"her": True}, measure=frames_to_the_target),
+    "sac-maze-no-her-frames": Mark("sac", MAZE, measure=frames_to_the_target),
     "td3-pendulum": Mark("td3", task("Pendulum-v1", 20_000), -200),
     "ddpg-pendulum": Mark("ddpg", task("Pendulum-v1", 20_000), -200),
     "redq-pendulum": Mark("redq", task("Pendulum-v1", 6_000), -200),

@@ -29,7 +29,8 @@ RUN_ELSEWHERE += ("bakery",)
 
 def found(pattern):
     paths = [path.relative_to(EXAMPLES) for path in EXAMPLES.rglob(pattern)]
-    return sorted(str(path) for path in paths if path.parts[0] not in RUN_ELSEWHERE)
+    scripts = [path for path in paths if path.name != "bit_flip.py"]  # That one is an env.
+    return sorted(str(path) for path in scripts if path.parts[0] not in RUN_ELSEWHERE)
 
 
 def skip_without_box2d(name):

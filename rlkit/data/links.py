@@ -134,6 +134,23 @@ class Links:
             trail.append(links[rings, trail[-1]])
         return np.stack(trail, -1)
 
+    def later(self, slots: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+        """For each slot, one of the stored steps from it to its episode's end, picked evenly."""
+        rings = np.arange(len(self.after)).reshape(-1, *[1] * (slots.ndim - 2))
+        offsets = np.broadcast_to(rings * self._capacity, slots.shape).ravel()
+        after, here, levels = self.after.ravel(), slots.ravel(), []
+        counts, going = np.zeros(slots.size, int), np.arange(slots.size)
+        while len(going):
+            levels.append((going, here))
+            counts[going] += 1
+            then = after[offsets[going] + here]
+            going, here = going[then != here], then[then != here]
+        wanted, found = (uniform.ravel() * counts).astype(int), slots.flatten()
+        for level, (going, here) in enumerate(levels):
+            is_wanted = wanted[going] == level
+            found[going[is_wanted]] = here[is_wanted]
+        return found.reshape(slots.shape)
+
     def read(self, ring: int, size: int) -> Row:
         return {"after": torch.from_numpy(self.after[ring, :size]), "open": self._open[ring]}
 

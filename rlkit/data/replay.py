@@ -7,14 +7,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
 from rlkit.data.batches import INDEX, Fields, check_members, mask_out, member_sizes, unstack, weigh
 from rlkit.data.priorities import Priorities
+from rlkit.data.relabelling import REWARD, NewGoals, Relabelling
 from rlkit.data.storage import DiskStorage, Storage
 from rlkit.data.store import Store
-from rlkit.data.windows import REWARD, gather_bonus, gather_n_step, sequences
+from rlkit.data.windows import gather_bonus, gather_n_step, sequences
 from rlkit.errors import UsageError
 from rlkit.memory import require_memory
 from rlkit.population import Population, Row, RowHolder, RowStreams, Tunable, Tuned
@@ -83,6 +85,7 @@ class ReplayBuffer(RowHolder):
         self._bytes_that_fit = 0
         self.bonus: Callable[[TensorDictBase], Tensor] | None = None
         self.gamma: Tuned[float] | None = None
+        self._relabelling: Relabelling | None = None
         self._settings = alpha, beta, n_steps, gamma
         self._disk = None if directory is None else DiskStorage(directory)
         self._population: Population | None = None
@@ -153,7 +156,8 @@ class ReplayBuffer(RowHolder):
         members = self.population.size
         if not self.shared:
             check_members(batch, members)
-        self._store.extend(batch, source, linked=bool(self.sequence_length) or self.sums_rewards)
+        linked = bool(self.sequence_length or self.sums_rewards or self._relabelling)
+        self._store.extend(batch, source, linked=linked)
 
     def sample(self, batch_size: int | Sequence[int]) -> TensorDict:
         """`batch_size` steps per member. Unequal sizes are padded with weight 0."""
@@ -194,7 +198,9 @@ class ReplayBuffer(RowHolder):
     def _chunk(self, sizes: np.ndarray, counts: np.ndarray) -> Fields:
         """`[sample, member, ...]` entries, of `sizes` steps or sequences per member."""
         priorities, length, width = self._store.priorities, self.sequence_length, sizes.max()
-        noise = np.zeros((counts.max(), len(sizes), width, 1 if length is None else 2))
+        # One number picks a step; the others place its sequence, or pick its goal.
+        draws = 3 if self._relabelling else 1 if length is None else 2
+        noise = np.zeros((counts.max(), len(sizes), width, draws))
         for member, generator in enumerate(self._streams.generators):
             count, size = counts[member], sizes[member]
             noise[:count, member, :size] = generator.random((count, size, noise.shape[-1]))
@@ -206,7 +212,7 @@ class ReplayBuffer(RowHolder):
             shares = (np.arange(width) + noise[0, ..., 0]) / sizes[:, None]
             slots = priorities.draw(shares, self._sizes())[None]
         if length is None and priorities is None:
-            fields = self._gather(slots)
+            fields = self._gather(slots, noise[..., 1:])
             if sizes.min() < width:
                 mask = to_device(dealt, self.population.device)
                 mask_out(fields, mask.expand(slots.shape))
@@ -219,7 +225,7 @@ class ReplayBuffer(RowHolder):
             learned = learned & inside
         # A window is drawn in proportion to its steps, so equal totals make all steps count alike.
         scale = width / sizes[:, None] * learned.shape[-1] / learned.sum(-1).clip(1)
-        fields, device = self._gather(slots), self.population.device
+        fields, device = self._gather(slots, noise[..., 1:]), self.population.device
         if priorities is not None:
             learned = learned & ((counts > 0) & self.can_sample())[:, None, None]
             timed = slots.reshape(learned.shape)
@@ -230,11 +236,13 @@ class ReplayBuffer(RowHolder):
         weigh(fields, to_device(weights, device))
         return fields
 
-    def _gather(self, slots: np.ndarray) -> Fields:
-        store, bonus = self._store, None
+    def _gather(self, slots: np.ndarray, noise: np.ndarray) -> Fields:
+        store, bonus, new_goals = self._store, None, None
+        if self._relabelling is not None:
+            new_goals = NewGoals(self._relabelling, store.rings, store.link(), slots, noise)
         if self.bonus is not None:
             bonus = partial(gather_bonus, store.rings, self.bonus, self.population.device)
-        if self.gamma is None or max(self.n_steps.values) == 1:
+        if new_goals is None and (self.gamma is None or max(self.n_steps.values) == 1):
             fields = store.rings.gather(slots)
             if bonus is not None:
                 fields[REWARD] = fields[REWARD] + bonus(slots)
@@ -243,8 +251,9 @@ class ReplayBuffer(RowHolder):
             if self.sequence_length is not None:
                 # The memory for `next` is taken from within the sequence.
                 n_steps = np.minimum(n_steps[..., None], np.arange(slots.shape[-1], 0, -1))
-            gamma = self.gamma.tensor()
-            fields = gather_n_step(store.rings, store.link(), slots, n_steps, gamma, bonus)
+            gamma = torch.ones(1) if self.gamma is None else self.gamma.tensor()
+            links = store.link()
+            fields = gather_n_step(store.rings, links, slots, n_steps, gamma, bonus, new_goals)
         if self._disk is None:
             return fields
         return {path: to_device(value, self.population.device) for path, value in fields.items()}
@@ -276,6 +285,15 @@ class ReplayBuffer(RowHolder):
         """Restore the shared transitions. Load the population first."""
         if self.shared:
             self._store.load_ring(0, state)
+
+
+def use_relabelling(buffer: ReplayBuffer, relabelling: Relabelling) -> None:
+    if buffer.sequence_length is not None:
+        raise UsageError(
+            "Hindsight replay cannot relabel sequences, whose stored memory is of the old goal. "
+            "Leave out recurrent."
+        )
+    buffer._relabelling = relabelling
 
 
 def use_discount(buffer: ReplayBuffer, gamma: Tuned[float] | None) -> None:

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from rlkit.data.batches import Fields, from_fields
 from rlkit.data.links import Links
+from rlkit.data.relabelling import REWARD, TERMINATED, NewGoals
 from rlkit.data.rings import Rings
 from rlkit.errors import UsageError
 from rlkit.transfers import to_device
 
-REWARD, STEPS = ("next", "reward"), ("steps_to_next_obs",)
+STEPS = ("steps_to_next_obs",)
 
 
 def _reach(trail: np.ndarray) -> np.ndarray:
@@ -46,12 +47,13 @@ def gather_n_step(
     n_steps: np.ndarray,
     gamma: Tensor,
     bonus: Callable[[np.ndarray], Tensor] | None,
+    new_goals: NewGoals | None = None,
 ) -> Fields:
     """The steps at `slots` as n-step transitions.
 
     Each gets the discounted sum of up to `n_steps` rewards, and the `next` entries of the last of
     those steps. `n_steps` broadcasts over `slots`, and `gamma` has one entry per member. `bonus`
-    maps slots to what is added to their rewards.
+    maps slots to what is added to their rewards. Under `new_goals`, a sum stops where one is met.
     """
     if REWARD not in rings.layout or STEPS in rings.layout:
         raise UsageError(
@@ -60,10 +62,19 @@ def gather_n_step(
         )
     trail = links.walk(slots, int(n_steps.max()) - 1)
     steps = np.minimum(1 + _reach(trail), n_steps)
+    if new_goals is None:
+        stored = rings.gather(trail, [REWARD])[REWARD]
+    else:
+        stored, terminated = new_goals.outcomes(trail)
+        ended = terminated.numpy(force=True).reshape(trail.shape).cumsum(-1) > 0
+        steps = np.minimum(steps, 1 + (~ended).sum(-1))
     last = np.take_along_axis(trail, steps[..., None] - 1, -1)[..., 0]
     fields = rings.gather(slots, [path for path in rings.layout if path[0] != "next"])
     fields |= rings.gather(last, [path for path in rings.layout if path[0] == "next"])
-    stored = rings.gather(trail, [REWARD])[REWARD]
+    if new_goals is not None:
+        has_ended = np.take_along_axis(ended, steps[..., None] - 1, -1)
+        fields[TERMINATED] = to_device(has_ended, stored.device)
+        new_goals.write(fields)
     rewards = (stored if bonus is None else stored + bonus(trail)).unbind(slots.ndim)
     total = rewards[0]
     fields[STEPS] = to_device(steps, total.device)

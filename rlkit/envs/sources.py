@@ -36,6 +36,7 @@ REGISTRARS = {
     "NoFrameskip-": ("ale_py", "atari"),
     "MiniGrid-": ("minigrid", "minigrid"),
     "BabyAI-": ("minigrid", "minigrid"),
+    **dict.fromkeys(("PointMaze_", "AntMaze_"), ("gymnasium_robotics", "robotics")),
 }
 
 
@@ -95,6 +96,7 @@ class EnvSource:
             grey=grey,
         )
         self.frame_skip = self._preprocessing.frame_skip
+        self.frame_stack = self._preprocessing.frame_stack
         has_vector_env = bool(self._spec and self._spec.vector_entry_point) and not self.is_atari
         is_wrapped = self._wrappers or self._preprocessing.changes()
         self._vectorize = vectorize and has_vector_env and not is_wrapped
@@ -118,7 +120,7 @@ class EnvSource:
 
     @cached_property
     def layouts(self) -> Layouts:
-        with self._probe() as probe:
+        with self.probe() as probe:
             if self._preprocessing.pixels and isinstance(probe, gym.Env):
                 check_drawing(probe, self.name)
             observed, acted = spaces_of(probe)
@@ -130,7 +132,7 @@ class EnvSource:
         return Layouts(ObservationLayout(observed, mask_size, self._images), actions)
 
     @contextmanager
-    def _probe(self) -> Iterator[AnyEnv]:
+    def probe(self) -> Iterator[AnyEnv]:
         """A copy to read the spaces from. It is closed before any other is opened."""
         probe = self.make()
         try:

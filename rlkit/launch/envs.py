@@ -21,7 +21,7 @@ TEAM_OPTIONS = (
     *("drop_fields", "images", "action_masks", "wrappers"),
     *("info_totals", "maximize", "minimize"),
 )
-ABLE = {"discrete": "ppo or dqn", "continuous": "ppo, sac or td3", "mixed": "ppo"}
+ABLE = {"discrete": "ppo, dqn or sac", "continuous": "ppo, sac or td3", "mixed": "ppo"}
 
 
 def open_env(config: AgentSettings, population: Population) -> PopulationEnv | TeamEnv:

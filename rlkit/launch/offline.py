@@ -3,7 +3,9 @@
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, TypeVar
+
+from torch import nn
 
 from rlkit.data import ReplayBuffer
 from rlkit.envs import PopulationEnv
@@ -11,22 +13,26 @@ from rlkit.envs.measure import Measure
 from rlkit.errors import UsageError
 from rlkit.evolution import Fitness
 from rlkit.launch.closing import mean_returns, play_closing, reported_members
+from rlkit.launch.tuning import tune_config
 from rlkit.modules.policy import NetworkPolicy
 from rlkit.offline.feed import DataFeed
 from rlkit.offline.fitness import EpisodeFitness, FunctionFitness, PolicyFunction
 from rlkit.offline.locations import open_data
 from rlkit.offline.tasks import choose_source
+from rlkit.optim import Adam
 from rlkit.population import Population
 from rlkit.runs import load_policy, read_manifest
 from rlkit.runs.metadata import RunMetadata
 from rlkit.settings.agent import IMAGES
 from rlkit.settings.base import Figures
-from rlkit.settings.networks import sequence_length
+from rlkit.settings.networks import describe_specs, sequence_length
 from rlkit.settings.offline import OfflineSettings
 from rlkit.settings.parsing import split_names
 from rlkit.trainers import Trainer
 from rlkit.trainers.best import BestPolicy
 from rlkit.trainers.hook_host import register_spread
+
+Config = TypeVar("Config", bound=OfflineSettings)
 
 
 class OfflineTask:
@@ -62,9 +68,30 @@ class OfflineTask:
         scaling = config.normalize_observations, config.reward_scale, config.clip_rewards
         self.env = PopulationEnv(source, population, 1, *scaling)
         self.env.measure = measure
+        if self.env.actions.kind == "mixed":
+            raise UsageError(
+                f"{config.name} needs discrete or continuous actions, not {self.env.action_space}."
+            )
 
-    def feed(self, config: OfflineSettings, policy: NetworkPolicy) -> DataFeed:
-        """What stands in for the collector. `config` must be tuned."""
+    def tuned(self, config: Config) -> Config:
+        return tune_config(config, self.env.population, describe_specs(config, self.env))
+
+    def trainer(
+        self,
+        config: OfflineSettings,
+        policy: NetworkPolicy,
+        loss: nn.Module,
+        reward_size: float | None = None,
+    ) -> Trainer:
+        """It takes Adam steps on samples of the data, and rates `policy`. `config` is tuned."""
+        feed = self._feed(config, policy, reward_size)
+        trainer = feed.trainer(loss, Adam(loss, config.lr), total_frames=config.frames)
+        self._add_ratings(config, trainer)
+        return trainer
+
+    def _feed(
+        self, config: OfflineSettings, policy: NetworkPolicy, reward_size: float | None
+    ) -> DataFeed:
         buffer = ReplayBuffer(
             self._data.size,
             n_steps=config.n_steps,
@@ -73,11 +100,13 @@ class OfflineTask:
             burn_in=config.burn_in if config.recurrent else 0,
             directory=config.buffer_dir or None,
         )
-        feed = DataFeed(self._data, policy, buffer, batch_size=config.batch_size)
+        feed = DataFeed(
+            self._data, policy, buffer, batch_size=config.batch_size, reward_size=reward_size
+        )
         self._metadata.add_data(self._data.name, feed.fingerprint)
         return feed
 
-    def add_ratings(self, config: OfflineSettings, trainer: Trainer) -> None:
+    def _add_ratings(self, config: OfflineSettings, trainer: Trainer) -> None:
         """Register those that evolution does not make: for the log, or for a random search."""
         if (rated_by := self._rated_by) is None:
             return

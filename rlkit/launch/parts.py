@@ -8,7 +8,17 @@ from torch import nn
 from rlkit.collectors import Collector
 from rlkit.data import ReplayBuffer
 from rlkit.envs import PopulationEnv
-from rlkit.modules import Actor, CNNSpec, Critic, CriticEnsemble, Encoder, NetworkSpec, Policy
+from rlkit.modules import (
+    Actor,
+    CNNSpec,
+    Critic,
+    CriticEnsemble,
+    DiscreteCritics,
+    Encoder,
+    NetworkSpec,
+    Policy,
+    TanhGaussianActor,
+)
 from rlkit.objectives import PolicyGradientLoss, SoftUpdate
 from rlkit.optim import Adam
 from rlkit.population import Tunable, Tuned
@@ -16,7 +26,7 @@ from rlkit.settings.base import independent_agents
 from rlkit.settings.networks import NetworkSettings, sequence_length
 from rlkit.settings.on_policy import OnPolicySettings
 from rlkit.settings.replay import ReplaySettings, shares_replay
-from rlkit.trainers import Minibatches, NormalizeRewards, Replay, Trainer
+from rlkit.trainers import Hindsight, Minibatches, NormalizeRewards, Replay, Trainer
 
 A = TypeVar("A", bound=Policy)
 
@@ -54,11 +64,17 @@ def make_actor_critic(config: NetworkSettings, env: PopulationEnv) -> tuple[Acto
 
 def make_actor_and_critics(
     config: NetworkSettings, env: PopulationEnv, actor_type: Callable[..., A], critics: int
-) -> tuple[A, CriticEnsemble]:
+) -> tuple[A, Any]:
     """An actor, and an ensemble of that many critics of its actions."""
     for_actor, for_critics = make_encoders(config, env)
     spec = network_spec(config)
-    return actor_type(for_actor, spec), CriticEnsemble(for_critics, spec, size=critics)
+    ensemble = DiscreteCritics if env.actions.kind == "discrete" else CriticEnsemble
+    return actor_type(for_actor, spec), ensemble(for_critics, spec, size=critics)
+
+
+def stochastic_actor(env: PopulationEnv) -> Callable[..., Any]:
+    """The class of actor that off-policy learners have for `env`'s actions."""
+    return Actor if env.actions.kind == "discrete" else TanhGaussianActor
 
 
 def loss_weights(config: OnPolicySettings) -> dict[str, Any]:
@@ -135,6 +151,8 @@ def replay_trainer(config: ReplaySettings, policy: Policy, loss: nn.Module) -> T
         optimizer=Adam(loss, config.lr, eps=config.adam_eps),
         total_frames=config.frames,
     )
-    make_replay(config).register(trainer)
+    (replay := make_replay(config)).register(trainer)
+    if config.her:
+        Hindsight(replay.buffer, share=config.her_share).register(trainer)
     trainer.register_op("post_optim", SoftUpdate(loss, tau=config.tau).step)
     return trainer

@@ -3,7 +3,7 @@
 from rlkit.modules import items, slates  # noqa: F401 (Saved policies name their specs.)
 from rlkit.modules.actors import Actor, DeterministicActor, TanhGaussianActor
 from rlkit.modules.cnn import CNNSpec
-from rlkit.modules.critics import Critic, CriticEnsemble
+from rlkit.modules.critics import Critic, CriticEnsemble, DiscreteCritics
 from rlkit.modules.encoder import Encoder
 from rlkit.modules.exploration import GaussianNoise, OrnsteinUhlenbeckNoise
 from rlkit.modules.ladder import EpsilonLadder
@@ -26,6 +26,7 @@ __all__ = [
     "Critic",
     "CriticEnsemble",
     "DeterministicActor",
+    "DiscreteCritics",
     "EGreedy",
     "Encoder",
     "EpsilonLadder",

@@ -132,6 +132,17 @@ def equal_noise(actor: Actor) -> Iterator[None]:
         log_std.copy_(own)
 
 
+def joint_log_probs(actor: Actor, observation: Observed) -> Tensor:
+    """`[member, ..., action]`, for discrete actions as `JointActions` numbers them."""
+    mask = actor.encoder.action_mask(observation)
+    total, *rest = (
+        o.log_softmax(-1) for o in actor.actions.options(actor.outputs(observation), mask)
+    )
+    for own in rest:
+        total = (total[..., None] + own[..., None, :]).flatten(-2)
+    return total
+
+
 def _score_choice(logits: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
     # With options in dimension 1, the softmax vectorises over the batch, not a few logits.
     log_probs = logits.movedim(-1, 1).log_softmax(1)

@@ -1,15 +1,15 @@
-"""Value functions of a state, and of a state and a continuous action."""
+"""Value functions of a state, and of a state and an action."""
 
 import torch
 from torch import Tensor, nn
 
 from rlkit.envs import PopulationEnv
-from rlkit.modules.actions import Actions
+from rlkit.modules.actions import Actions, JointActions
 from rlkit.modules.encoder import Encoder, as_encoder
 from rlkit.modules.estimator import CriticInputs
 from rlkit.modules.mlp import MLPSpec
 from rlkit.modules.network import Network
-from rlkit.modules.policy import require_actions
+from rlkit.modules.policy import check_combinations, require_actions
 from rlkit.modules.specs import NetworkSpec
 from rlkit.modules.view import Observed
 from rlkit.population import Tunable
@@ -85,3 +85,39 @@ class CriticEnsemble(nn.Module):
             inputs, target=target, frozen=frozen, subset=subset, training=training
         )
         return values.squeeze(-1)
+
+
+class DiscreteCritics(nn.Module):
+    """`size` estimates per member of every discrete action's value, on one encoder.
+
+    If an action is several choices, each combination has a value, and `joint` numbers them.
+    """
+
+    def __init__(
+        self, env: PopulationEnv | Encoder, spec: Tunable[NetworkSpec] = MLPSpec(), *, size: int = 2
+    ) -> None:
+        super().__init__()
+        COUNT.check("The number of critics", size)
+        self.encoder = as_encoder(env)
+        self.env, self.size = self.encoder.env, size
+        require_actions(self, self.env, "discrete")
+        check_combinations(self, self.env)
+        population = self.env.population
+        self.joint = JointActions(self.env.actions.choices).to(population.device)
+        shape = self.encoder.size, self.joint.count
+        self.network = Network(population, spec, *shape, name="critics", copies=size)
+        self.network.critic_inputs = CriticInputs(self.encoder, has_action=False)
+
+    def add_target(self) -> None:
+        """Keep a target copy of the weights, which `target=True` uses."""
+        self.encoder.add_target()
+        self.network.add_target()
+
+    def forward(self, observation: Observed, *, target: bool = False) -> Tensor:
+        """`[member, critic, ..., action]`."""
+        return self.network.forward(self.encoder.forward(observation, target=target), target=target)
+
+    def pick(self, values: Tensor, action: Tensor) -> Tensor:
+        """From those values, `[member, critic, ...]` for each `action`, as a batch stores it."""
+        index = self.joint.index(action)[:, None, ..., None]
+        return values.gather(-1, index.expand(*values.shape[:-1], 1)).squeeze(-1)

@@ -44,13 +44,14 @@ class Estimator(nn.Module):
         self.critics, self.takes_action = nn.ModuleList(), bool(critic and critic["takes_action"])
         with torch.random.fork_rng(devices=[]), torch.device("cpu"):
             for _ in range(critic["copies"] if critic else 0):
-                self.critics.append(Spec.from_json(critic["spec"]).build(critic["inputs"], 1))
+                shape = critic["inputs"], critic.get("outputs", 1)
+                self.critics.append(Spec.from_json(critic["spec"]).build(*shape))
         self.eval()
 
     def value(self, inputs: Tensor) -> Tensor:
-        """The critics' mean, in the env's own rewards."""
-        values = torch.cat([on_rows(critic, inputs) for critic in self.critics], -1)
-        return values.mean(-1) * self.reward_unit
+        """The critics' mean in the env's own rewards: one column, or one per discrete action."""
+        values = torch.stack([on_rows(critic, inputs) for critic in self.critics])
+        return values.mean(0) * self.reward_unit
 
 
 def add_estimator(
@@ -60,7 +61,7 @@ def add_estimator(
     env, critic, about = encoder.env, _critic_of(encoder), None
     # A critic's own spec might not be there when the policy is loaded.
     if critic and (is_stock(spec := critic.spec[member]) or type(spec) is type(policy.spec)):
-        about = {"spec": spec.to_json(), "inputs": critic.inputs}
+        about = {"spec": spec.to_json(), "inputs": critic.inputs, "outputs": critic.outputs}
         about["copies"] = min(critic.copies or 1, MOST_CRITICS)
         about["takes_action"] = critic.critic_inputs.has_action
     unit = 1 / env.reward_scale

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from rlkit.errors import UsageError
+from rlkit.modules.actions import JointActions
 from rlkit.modules.actors import LOG_STD_RANGE
 from rlkit.modules.estimator import Estimator
 from rlkit.modules.heads import Greedy, LikeliestHead, SquashedHead
@@ -82,4 +83,8 @@ class Outputs:
                 "a game's state or has a CNN or memory of its own."
             )
         action = [self._actions.scale.inverse(self.best())] if estimator.takes_action else []
-        return estimator.value(torch.cat([self._features, *action], -1))
+        values = estimator.value(torch.cat([self._features, *action], -1))
+        if values.shape[-1] > 1:
+            best = JointActions(tuple(self._actions.choices)).index(self.best())
+            values = values.gather(-1, best[:, None])
+        return values.squeeze(-1)

@@ -1,5 +1,7 @@
 """The interface through which a collector gets its actions."""
 
+import math
+
 from tensordict import TensorDictBase
 from torch import Tensor, nn
 
@@ -15,6 +17,8 @@ from rlkit.modules.plain import PlainPolicy, export_policy
 from rlkit.modules.view import Observed
 from rlkit.modules.weights import MemberParameter
 from rlkit.population import RowStreams
+
+MOST_COMBINATIONS = 4096
 
 
 class Policy(nn.Module):
@@ -113,4 +117,13 @@ def require_actions(user: object, env: PopulationEnv, kind: str) -> None:
     if env.actions.kind != kind:
         raise UsageError(
             f"{type(user).__name__} needs {kind} actions, but {env.name} has {env.action_space}."
+        )
+
+
+def check_combinations(user: object, env: PopulationEnv) -> None:
+    choices = env.actions.choices
+    if len(choices) > 1 and math.prod(choices) > MOST_COMBINATIONS:
+        raise UsageError(
+            f"A {type(user).__name__} has a value for each combination of choices, and {env.name} "
+            f"has {math.prod(choices):,}, over the limit of {MOST_COMBINATIONS:,}. Use ppo."
         )

@@ -1,25 +1,21 @@
 """Action values for discrete actions, and epsilon-greedy exploration on them."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 
 from rlkit.envs import PopulationEnv
-from rlkit.errors import UsageError
 from rlkit.modules.encoder import Encoder
 from rlkit.modules.exploration import Exploring
 from rlkit.modules.heads import ValueHead
 from rlkit.modules.mlp import MLPSpec
 from rlkit.modules.network import Network
 from rlkit.modules.noisy import NoisyNetwork
-from rlkit.modules.policy import NetworkPolicy, Policy
+from rlkit.modules.policy import NetworkPolicy, Policy, check_combinations
 from rlkit.modules.specs import NetworkSpec
 from rlkit.modules.view import Observed, as_view
 from rlkit.population import RowStreams, RowTensors, Tunable
 from rlkit.population.ranges import FRACTION, NON_NEGATIVE, Limits
 
-MOST_COMBINATIONS = 4096
 ATOMS = Limits(2, integer=True)
 
 
@@ -62,12 +58,7 @@ class QNetwork(NetworkPolicy):
         v_max: float = 100.0,
     ) -> None:
         super().__init__(env, "discrete")
-        choices = self.env.actions.choices
-        if len(choices) > 1 and math.prod(choices) > MOST_COMBINATIONS:
-            raise UsageError(
-                f"A QNetwork has a value for each combination of choices, and {self.env.name} has "
-                f"{math.prod(choices):,}, over the limit of {MOST_COMBINATIONS:,}. Use ppo."
-            )
+        check_combinations(self, self.env)
         ATOMS.check("atoms", atoms)
         self.noisy, self.distributional = noisy, distributional
         self.head = ValueHead(dueling, atoms if distributional else 1, v_min, v_max)

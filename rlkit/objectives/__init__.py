@@ -9,7 +9,9 @@ In an n-step sample, r sums n discounted rewards and `gamma` is raised to the po
 from rlkit.objectives.advantages import GAE, DiscountedReturns
 from rlkit.objectives.cql import CQLLoss, DiscreteCQLLoss
 from rlkit.objectives.curiosity import ICM
+from rlkit.objectives.discrete_sac import DiscreteSACLoss
 from rlkit.objectives.dqn import DQNLoss
+from rlkit.objectives.imitation import BCLoss, IQLLoss
 from rlkit.objectives.policy_gradient import PolicyGradientLoss
 from rlkit.objectives.ppo import ClipPPOLoss, KLPenaltyPPOLoss
 from rlkit.objectives.sac import REDQLoss, SACLoss
@@ -22,13 +24,16 @@ __all__ = [
     "GAE",
     "ICM",
     "APPOLoss",
+    "BCLoss",
     "CQLLoss",
     "ClipPPOLoss",
     "DDPGLoss",
     "DQNLoss",
     "DiscountedReturns",
     "DiscreteCQLLoss",
+    "DiscreteSACLoss",
     "HardUpdate",
+    "IQLLoss",
     "KLPenaltyPPOLoss",
     "PolicyGradientLoss",
     "REDQLoss",

@@ -39,7 +39,8 @@ class DataFeed(Feed):
     """Holds one copy of the data for all members, which checkpoints leave out.
 
     Updates sample from `buffer`, and each sampled transition counts as a frame. The batches that it
-    yields hold no data, and only advance that count.
+    yields hold no data, and only advance that count. With a `reward_size`, sampled rewards are
+    scaled to that root mean square, and the env's `reward_scale` says by what in all.
 
     Attributes:
         fingerprint: Of the transitions as they were read.
@@ -49,7 +50,13 @@ class DataFeed(Feed):
     policy: NetworkPolicy
 
     def __init__(
-        self, data: Data, policy: NetworkPolicy, buffer: ReplayBuffer, *, batch_size: int
+        self,
+        data: Data,
+        policy: NetworkPolicy,
+        buffer: ReplayBuffer,
+        *,
+        batch_size: int,
+        reward_size: float | None = None,
     ) -> None:
         COUNT.check("batch_size", batch_size)
         population = policy.population
@@ -65,6 +72,7 @@ class DataFeed(Feed):
                 "recurrent, previous_action and previous_reward need. Only a run with memory or "
                 "n-step returns does."
             )
+        self._reward_size, self._reward_factor = reward_size, 1.0
         self._load(data)
 
     @property
@@ -75,6 +83,7 @@ class DataFeed(Feed):
     def _load(self, data: Data) -> None:
         env, digest, returns = self.env, hashlib.sha256(), []
         convert, scales = Transitions(env.source.layouts, data.is_ordered), Scales(env)
+        squares = 0.0
         for steps in data.read():
             try:
                 fields = convert(steps)
@@ -90,10 +99,15 @@ class DataFeed(Feed):
             seen = batch.unsqueeze(0).get("observation")
             env.normalizer.observe(seen)
             scales.take_inputs(seen)
-            scales.take_rewards(batch.get(("next", "reward")))
+            scales.take_rewards(reward := batch.get(("next", "reward")))
+            squares += float(reward.cpu().double().square().sum())
         env.normalizer.refresh(seen)
         scales.warn_of_inputs()
-        scales.warn_of_rewards()
+        if self._reward_size is None or not squares:
+            scales.warn_of_rewards()
+        else:
+            self._reward_factor = self._reward_size * (len(self.buffer) / squares) ** 0.5
+            env.reward_scale *= self._reward_factor
         _warn_of_mending(data.name, convert.mended)
         self.fingerprint = digest.hexdigest()
         self.figures: dict[str, Any] = {"data_steps": len(self.buffer)}
@@ -132,7 +146,10 @@ class DataFeed(Feed):
     def _sample(self, batch: TensorDictBase) -> TensorDictBase:
         sample = next(self._samples, None)
         # A later op may have raised the number of steps.
-        return self.buffer.sample(self.batch_size) if sample is None else sample
+        sample = self.buffer.sample(self.batch_size) if sample is None else sample
+        if self._reward_factor != 1:
+            sample.get(("next", "reward")).mul_(self._reward_factor)
+        return sample
 
     def evaluator(self, env: PopulationEnv | None = None, **options: Any) -> Evaluator:
         if env is None and not self.has_env:

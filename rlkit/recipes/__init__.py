@@ -38,6 +38,8 @@ from rlkit.recipes.mappo import MAPPOConfig
 from rlkit.recipes.maddpg import MADDPGConfig
 from rlkit.recipes.matd3 import MATD3Config
 from rlkit.recipes.cql import CQLConfig
+from rlkit.recipes.iql import IQLConfig
+from rlkit.recipes.bc import BCConfig
 from rlkit.recipes.neural_ucb import NeuralUCBConfig
 from rlkit.recipes.neural_ts import NeuralTSConfig
 from rlkit.recipes.slateq import SlateQConfig
@@ -55,6 +57,7 @@ __all__ = [
     "APPOConfig",
     "AgentSettings",
     "ApexConfig",
+    "BCConfig",
     "CQLConfig",
     "DDPGConfig",
     "DPOConfig",
@@ -63,6 +66,7 @@ __all__ = [
     "GRPOConfig",
     "IMPALAConfig",
     "IPPOConfig",
+    "IQLConfig",
     "MADDPGConfig",
     "MAPPOConfig",
     "MATD3Config",

@@ -8,16 +8,13 @@ from rlkit.envs import PopulationEnv
 from rlkit.errors import UsageError
 from rlkit.launch.offline import RATING, OfflineTask
 from rlkit.launch.parts import make_actor_and_critics, make_encoder, network_spec
-from rlkit.launch.tuning import tune_config
 from rlkit.modules import QNetwork, TanhGaussianActor
 from rlkit.modules.policy import NetworkPolicy
 from rlkit.objectives import CQLLoss, DiscreteCQLLoss, SoftUpdate
 from rlkit.objectives.dqn import DISTANCES
-from rlkit.optim import Adam
 from rlkit.population import LogUniform, Population, Tunable
 from rlkit.population.ranges import COUNT, NON_NEGATIVE, NUMBER, POSITIVE, WHOLE
 from rlkit.settings.fields import shared, tunable
-from rlkit.settings.networks import describe_specs
 from rlkit.settings.offline import OfflineSettings
 from rlkit.settings.registry import register_recipe
 from rlkit.trainers import Trainer
@@ -64,7 +61,7 @@ def build(config: CQLConfig, population: Population) -> Trainer:
     task = OfflineTask(config, population)
     env = task.env
     _check_actions(config, env)
-    config = tune_config(config, population, describe_specs(config, env))
+    config = task.tuned(config)
 
     policy: NetworkPolicy
     loss: nn.Module
@@ -82,16 +79,13 @@ def build(config: CQLConfig, population: Population) -> Trainer:
         own = {name: getattr(config, name) for name in OF_CQL_LOSS}
         loss = CQLLoss(policy, critics, conservatism=config.conservatism, gamma=config.gamma, **own)
 
-    feed = task.feed(config, policy)
-    trainer = feed.trainer(loss, Adam(loss, config.lr), total_frames=config.frames)
+    trainer = task.trainer(config, policy, loss)
     trainer.register_op("post_optim", SoftUpdate(loss, tau=config.tau).step)
-    task.add_ratings(config, trainer)
     return trainer
 
 
 def _check_actions(config: CQLConfig, env: PopulationEnv) -> None:
-    if (kind := env.actions.kind) not in ONLY_FOR:
-        raise UsageError(f"cql needs discrete or continuous actions, not {env.action_space}.")
+    kind = env.actions.kind
     for other in ONLY_FOR.keys() - {kind}:
         for name in ONLY_FOR[other]:
             if getattr(config, name) != getattr(CQLConfig, name):

@@ -24,7 +24,7 @@ from rlkit.population import Choice, Integer, LogUniform, Tunable, Uniform
 from rlkit.population.ranges import NON_NEGATIVE, POSITIVE
 from rlkit.recipes.ddpg import DDPGConfig, with_noise
 from rlkit.settings.agent import AgentSettings
-from rlkit.settings.fields import shared, tunable
+from rlkit.settings.fields import fixed, shared, tunable
 from rlkit.settings.registry import register_recipe
 from rlkit.settings.replay import ReplaySettings
 from rlkit.trainers import Trainer
@@ -54,6 +54,8 @@ class MADDPGConfig(DDPGConfig):
     gamma: Tunable[float] = Uniform(0.85, 0.99, default=0.9)
     tau: Tunable[float] = LogUniform(5e-3, 0.1, default=0.05)
     noise: str = "gaussian"
+    her: bool = fixed(False)
+    her_share: Tunable[float] = fixed(0.0)
     noise_scale: Tunable[float] = 0.2
     temperature: Tunable[float] = tunable(
         1.0, "Of the Gumbel-softmax, for discrete actions", POSITIVE

@@ -9,7 +9,7 @@ from rlkit.modules.slates import CONSTRUCTIONS
 from rlkit.population import Choice, Integer, LogUniform, Tunable
 from rlkit.population.ranges import FRACTION, WHOLE
 from rlkit.settings.agent import EnvLike
-from rlkit.settings.fields import shared, tunable
+from rlkit.settings.fields import fixed, shared, tunable
 from rlkit.settings.registry import register_recipe
 from rlkit.settings.replay import ReplaySettings, shares_replay
 from rlkit.slates import EGreedySlates, SlateQ, SlateQLoss
@@ -35,6 +35,8 @@ class SlateQConfig(ReplaySettings):
     env: EnvLike | None = ENV_ID
     envs_per_member: int = 32
     reward_scale: float = 0.1
+    her: bool = fixed(False)
+    her_share: Tunable[float] = fixed(0.0)
     batch_size: Tunable[int] = 64
     updates_per_frame: Tunable[float] = 0.05
     depth: Tunable[int] = Integer(1, 3, default=2)

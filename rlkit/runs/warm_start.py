@@ -1,7 +1,9 @@
 """Gives a new trainer's members the weights and statistics of another run's best member."""
 
+import math
 from typing import Any, NamedTuple
 
+import torch
 from gymnasium import Space
 
 from rlkit.envs.observations import ObservationLayout
@@ -10,7 +12,14 @@ from rlkit.modules import Network, Policy
 from rlkit.modules.exploration import Exploring
 from rlkit.modules.plain import PlainPolicy
 from rlkit.modules.policy import NetworkPolicy
-from rlkit.modules.transplant import Misfit, map_outputs, starting_spec, stored_entry, transplant
+from rlkit.modules.transplant import (
+    Misfit,
+    OutputMap,
+    map_outputs,
+    starting_spec,
+    stored_entry,
+    transplant,
+)
 from rlkit.modules.weights import Entry, MemberWeights, find_weights
 from rlkit.multiagent import Team
 from rlkit.population import Population, Row
@@ -44,7 +53,9 @@ def warm_start(origin: Origin, trainer: Trainer) -> Outcome:
                 if name not in origin.weights or name in used:
                     raise Misfit("it has none")
                 used.add(name)
-                entries[name] = stored_entry(store, origin.weights[name])
+                entries[name] = stored_entry(
+                    store, origin.weights[name], _in_new_units(origin, store, trainer)
+                )
         except Misfit as error:
             if name in essential:
                 raise UsageError(f"Its {name} does not fit: {error}.") from None
@@ -58,6 +69,17 @@ def warm_start(origin: Origin, trainer: Trainer) -> Outcome:
         transplant(stores[name], entry)
     _take_statistics(origin, population)
     return Outcome([name for name in stores if name not in entries], notes)
+
+
+def _in_new_units(origin: Origin, store: MemberWeights, trainer: Trainer) -> OutputMap | None:
+    """For one agent's action-value critics, if they have learned rewards on another scale."""
+    estimator = getattr(origin.policies.get(""), "estimator", None)
+    if estimator is None or not (isinstance(store, Network) and store.name == "critics"):
+        return None
+    ratio = estimator.reward_unit * getattr(trainer.collector.env, "reward_scale", 1.0)
+    if math.isclose(ratio, 1):
+        return None
+    return OutputMap(ratio * torch.eye(store.outputs), torch.zeros(store.outputs), None)
 
 
 def _policy_entries(

@@ -45,6 +45,13 @@ class ReplaySettings(AgentSettings):
         FRACTION,
         needs="prioritized",
     )
+    her: bool = shared(False, "In a goal env: replay steps with goals that they went on to reach")
+    her_share: Tunable[float] = tunable(
+        Uniform(0.5, 0.95, default=0.8),
+        "The chance that a step gets such a goal",
+        FRACTION,
+        needs="her",
+    )
     burn_in: int = shared(8, "With memory: steps that only warm it up before a sequence", WHOLE)
     buffer_dir: str = shared("", "Keep the replay buffer in files under this directory")
 

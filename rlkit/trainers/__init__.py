@@ -4,6 +4,7 @@ from rlkit.trainers.annealing import AnnealLR
 from rlkit.trainers.curiosity import Curiosity
 from rlkit.trainers.evaluation import Evaluation
 from rlkit.trainers.fused_update import FusedUpdate
+from rlkit.trainers.hindsight import Hindsight
 from rlkit.trainers.logs import Log
 from rlkit.trainers.progress import ProgressBar
 from rlkit.trainers.rewards import NormalizeRewards
@@ -22,6 +23,7 @@ __all__ = [
     "Curiosity",
     "Evaluation",
     "FusedUpdate",
+    "Hindsight",
     "Log",
     "Minibatches",
     "NormalizeRewards",

@@ -23,7 +23,7 @@ from support.runs import train
 from rlkit.data import priorities
 from rlkit.recipes import RECIPES, build_trainer
 
-SHORT_RUNS = {"cql": 400, "cql/continuous": 400, "grpo": 96, "dpo": 96}
+SHORT_RUNS = {"iql": 400, "bc": 400, "cql": 400, "cql/continuous": 400, "grpo": 96, "dpo": 96}
 
 
 def test_waits_and_launches_are_noticed():

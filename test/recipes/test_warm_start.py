@@ -17,7 +17,7 @@ from rlkit.modules import MLPSpec
 from rlkit.modules.weights import ONLINE, TARGET, MemberWeights
 from rlkit.population import Integer
 from rlkit.recipes import RECIPES, build_trainer, resume, train
-from rlkit.runs import read_manifest
+from rlkit.runs import SavedPolicy, read_manifest
 from rlkit.runs.checkpoints import Checkpoints
 
 SEEN = 3 * torch.randn(64, 4, generator=torch.Generator().manual_seed(0))
@@ -104,12 +104,21 @@ def test_another_recipe_or_a_larger_network_chooses_the_same_actions(runs, first
     torch.testing.assert_close(new(seen), old(seen))
 
 
-@pytest.mark.parametrize(("task", "online"), [(DISCRETE, "dqn"), (CONTINUOUS, "sac")])
+@pytest.mark.parametrize(
+    ("task", "recipe", "online"),
+    [
+        (DISCRETE, "cql", "dqn"),
+        (CONTINUOUS, "cql", "sac"),
+        (DISCRETE, "iql", "sac"),
+        (CONTINUOUS, "iql", "sac"),
+        (CONTINUOUS, "bc", "sac"),
+    ],
+)
 def test_an_offline_run_goes_on_online_and_its_policy_fills_the_buffer(
-    runs, tmp_path, task, online
+    runs, tmp_path, task, recipe, online
 ):
     env = task(tmp_path)
-    origin = trained("cql", tmp_path / "offline", data=runs(online, **env), **env, env_kwargs={})
+    origin = trained(recipe, tmp_path / "offline", data=runs(online, **env), **env, env_kwargs={})
     offline, batches = load_policy(origin).module, []
     with started(online, origin, init_random_frames=64, epsilon_end=0.0, **env) as trainer:
         assert weights_of(trainer.population[0].module()).equal(weights_of(offline))
@@ -118,6 +127,18 @@ def test_an_offline_run_goes_on_online_and_its_policy_fills_the_buffer(
         trainer.register_op("batch_process", batches.append)
         trainer.train()
     torch.testing.assert_close(batches[0]["action"], offline(batches[0]["observation"]))
+
+
+@pytest.mark.parametrize("task", [DISCRETE, CONTINUOUS])
+def test_critics_keep_their_values_on_another_scale_of_rewards(runs, tmp_path, task):
+    env = task(tmp_path)
+    origin = trained("iql", tmp_path / "offline", data=runs("sac", **env), **env, env_kwargs={})
+    offline = load_policy(origin)
+    assert offline.module.estimator.reward_unit != 1
+    with started("sac", origin, reward_scale=3.0, **env) as trainer:
+        online = SavedPolicy(trainer.population[0].module(), 0, None, 0)
+    seen = offline.observation_space.sample() * 0
+    assert online.value(seen) == pytest.approx(offline.value(seen), 1e-4)
 
 
 def test_a_population_searches_around_the_winners_architecture(tmp_path):

@@ -19,6 +19,7 @@ VARIANTS = {
     "ppo/uneven": {"batch_size": Choice(4, 8), "num_epochs": Choice(1, 2), "kl_penalty": True},
     "ppo/memory": MEMORY,
     "sac/uneven": {"batch_size": Choice(4, 8), "actor_every": Choice(1, 2), "n_steps": 2},
+    "sac/discrete": {"env": "probe_envs:ProbeDrifting-v0"},
     "dqn/pixels": {"env": "rlkit/Catch-v0", "cnn_channels": 2, "cnn_features": 4},
     "slateq/greedy": {"target_construction": "greedy"},
     "cql/continuous": {"action_samples": 2, "target_gap": 1.0, "cloning_updates": 6},

@@ -69,7 +69,9 @@ TASKS = {
     **dict.fromkeys(["ppo", "appo", "ddpg", "td3", "sac", "redq"], CONTINUOUS),
     **dict.fromkeys(["ippo", "mappo", "maddpg", "matd3"], GAME),
     **dict.fromkeys(["neural-ucb", "neural-ts"], table),
-    "cql": recorded_steps,
+    **dict.fromkeys(["cql", "iql"], recorded_steps),
+    # So wide that its members, which all imitate the same three steps, do not tie.
+    "bc": lambda folder: recorded_steps(folder) | {"lr": LogUniform(1e-5, 1.0)},
     "slateq": env("rlkit/InterestEvolution-v0", env_kwargs=USERS),
     "grpo": text(reward_function="support.llm:count_wanted", **ANSWERS),
     "dpo": text(pairs_per_batch=10),

@@ -1,0 +1,66 @@
+"""Gives sampled steps a goal that their episode went on to reach."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlkit.data.batches import Fields
+from rlkit.data.links import Links
+from rlkit.data.rings import Rings
+from rlkit.envs.goals import ACHIEVED, DESIRED, Goals
+from rlkit.population import Tuned
+
+REACHED = ("next", "observation", ACHIEVED)
+REWARD, TERMINATED = ("next", "reward"), ("next", "terminated")
+
+
+@dataclass(frozen=True)
+class Relabelling:
+    """How a replay buffer relabels: by the strategy `future` of Andrychowicz et al. (2017).
+
+    Attributes:
+        goals: The env's functions.
+        share: Each member's chance that a step is relabelled.
+        learned_reward: From the env's rewards to those that batches hold.
+    """
+
+    goals: Goals
+    share: Tuned[float]
+    learned_reward: Callable[[np.ndarray], np.ndarray]
+
+
+class NewGoals:
+    """Those of some `[sample, member, step]` slots, from two uniform numbers for each."""
+
+    def __init__(
+        self, how: Relabelling, rings: Rings, links: Links, slots: np.ndarray, noise: np.ndarray
+    ) -> None:
+        self._how, self._rings = how, rings
+        self._is_new = noise[..., 0] < how.share.array()[:, None]
+        self._goals = rings.gather(links.later(slots, noise[..., 1]), [REACHED])[REACHED]
+        self._where = torch.from_numpy(self._is_new).to(self._goals.device)
+
+    def outcomes(self, trail: np.ndarray) -> tuple[Tensor, Tensor]:
+        """The rewards and terminations along each step's `trail`, under its goal."""
+        stored = self._rings.gather(trail, [REACHED, REWARD, TERMINATED])
+        reached = stored[REACHED][self._where].numpy(force=True)
+        desired = np.repeat(self._goals[self._where].numpy(force=True), trail.shape[-1], 0)
+        pairs, goals = (reached.reshape(desired.shape), desired), self._how.goals
+        if len(desired):
+            self._fill(stored[REWARD], self._how.learned_reward(goals.reward(*pairs)))
+            if goals.terminated is not None:
+                self._fill(stored[TERMINATED], goals.terminated(*pairs))
+        return stored[REWARD], stored[TERMINATED]
+
+    def _fill(self, stored: Tensor, values: np.ndarray) -> None:
+        stored[self._where] = torch.tensor(values).to(stored).view(-1, *stored.shape[3:])
+
+    def write(self, fields: Fields) -> None:
+        """Put the goals into the steps' observations, and make `done` agree with `terminated`."""
+        for path in ("observation", DESIRED), ("next", "observation", DESIRED):
+            fields[path][self._where] = self._goals[self._where].to(fields[path])
+        if ("next", "done") in fields:
+            fields["next", "done"] = fields[TERMINATED] | fields.get(("next", "truncated"), False)

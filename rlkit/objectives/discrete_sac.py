@@ -1,0 +1,100 @@
+"""Soft actor-critic for discrete actions, where expectations over actions are exact."""
+
+import math
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor, nn
+
+from rlkit.data.batches import unchecked
+from rlkit.modules import Actor, DiscreteCritics, MemberParameter, View
+from rlkit.modules.actors import joint_log_probs
+from rlkit.objectives.actor_critic import ActorTurns, critic_loss, require_actor
+from rlkit.objectives.values import discount, member_average, member_mean, outcome, td_target
+from rlkit.population import Tunable
+from rlkit.population.ranges import FRACTION, POSITIVE, Limits
+
+
+class DiscreteSACLoss(nn.Module):
+    """Soft actor-critic (SAC) for discrete actions, with a learned temperature alpha.
+
+    Q_i are the critics, and b ranges over the n legal actions.
+
+        y = r + gamma sum_b pi(b | s') (min_i Q'_i(s', b) - alpha log pi(b | s'))
+        loss_qvalue = sum_i mean((Q_i(s, a) - y)^2)
+        loss_actor = mean(sum_b pi(b | s) (alpha log pi(b | s) - min_i Q_i(s, b)))
+        entropy = -mean(sum_b pi(b | s) log pi(b | s))
+        loss_alpha = log(alpha) (entropy - exp(target_entropy) mean(log n))
+
+    Each loss trains only what it is named after. It also returns `alpha` and `entropy`, to log.
+
+    Christodoulou (2019), "Soft Actor-Critic for Discrete Action Settings". The paper aims for 0.98
+    of the greatest entropy, which keeps a policy with few actions all but random.
+
+    Args:
+        actor: The policy.
+        critics: The action values. The loss adds their target copies.
+        gamma: The discount.
+        alpha_init: The first temperature, which is then learned.
+        target_entropy: The log of the share of the greatest entropy that the temperature aims for.
+        actor_every: The actor and temperature learn at every n-th update of the critics.
+    """
+
+    def __init__(
+        self,
+        actor: Actor,
+        critics: DiscreteCritics,
+        *,
+        gamma: Tunable[float] = 0.99,
+        alpha_init: float = 1.0,
+        target_entropy: Tunable[float] = -1.0,
+        actor_every: Tunable[int] = 1,
+    ) -> None:
+        super().__init__()
+        require_actor(self, actor, Actor)
+        require_actor(self, critics, DiscreteCritics)
+        POSITIVE.check("alpha_init", alpha_init)
+        population, self.actor, self.critics = actor.population, actor, critics
+        first = torch.tensor(math.log(alpha_init))
+        self.log_alpha = MemberParameter(population, "log_alpha", first)
+        self.gamma = population.setting("gamma", gamma, FRACTION)
+        self.target_entropy = population.setting("target_entropy", target_entropy, Limits(high=0))
+        self._turns = ActorTurns(population, actor_every, [actor, self.log_alpha], critics)
+        critics.add_target()
+
+    def forward(self, batch: TensorDictBase) -> TensorDict:
+        """The terms, each of shape `[member]`. A call counts as an update for `actor_every`."""
+        critics, view = self.critics, View(batch)
+        after, reward, terminated = outcome(batch)
+        with torch.no_grad():
+            following, _ = self._soft_value(after, critics(after, target=True))
+            target = td_target(reward, terminated, following, discount(batch, self.gamma))
+        values = critics(view)
+        taken = critics.pick(values, batch.get("action"))
+        terms = {"loss_qvalue": critic_loss(taken, target, batch)}
+        if self._turns.take().any():
+            # Only the critics train an encoder that they share with the actor.
+            value, entropy = self._soft_value(view.detach(), values.detach())
+            entropy = member_average(entropy.detach(), batch)
+            wanted = self.target_entropy.tensor().exp() * self._greatest_entropy(batch, view)
+            terms |= {
+                "loss_actor": -member_mean(value, batch),
+                "loss_alpha": self.log_alpha() * (entropy - wanted),
+                "alpha": self.log_alpha().detach().exp(),
+                "entropy": entropy,
+            }
+        return unchecked(terms, (len(target),))
+
+    def _soft_value(self, view: View, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The policy's expected value with its entropy bonus, and that entropy."""
+        log_probs = joint_log_probs(self.actor, view)
+        probs = log_probs.exp()
+        entropy = -(probs * log_probs).sum(-1)
+        alpha = self.log_alpha().detach().exp().view(-1, *[1] * (entropy.ndim - 1))
+        return (probs * values.amin(1)).sum(-1) + alpha * entropy, entropy
+
+    def _greatest_entropy(self, batch: TensorDictBase, view: View) -> Tensor | float:
+        joint = self.critics.joint
+        if (mask := self.actor.encoder.action_mask(view)) is None:
+            return math.log(joint.count)
+        return member_average(joint.legal(mask).sum(-1).clamp(min=1).log(), batch)
