@@ -28,6 +28,10 @@ DESIGN: dict[str, RecipeConfig] = {
     "dqn-cartpole": DQNConfig(env="CartPole-v1", frames=15_000),
     "dqn-lander": DQNConfig(env="LunarLander-v3", frames=50_000),
     "sac-pendulum": SACConfig(env="Pendulum-v1", frames=4_000, **_SMALL),
+    "dqn-mountain-car": DQNConfig(env="MountainCar-v0", frames=80_000),
+    "dqn-taxi": DQNConfig(env="Taxi-v4", frames=15_000),
+    "sac-double-pendulum": SACConfig(env="InvertedDoublePendulum-v5", frames=10_000, **_SMALL),
+    "td3-lander-continuous": TD3Config(env="LunarLanderContinuous-v3", frames=15_000, **_SMALL),
 }
 HELD_OUT: dict[str, RecipeConfig] = {
     "ppo-acrobot": PPOConfig(env="Acrobot-v1", frames=14_000),
@@ -41,10 +45,12 @@ HELD_OUT: dict[str, RecipeConfig] = {
     ),
     "ppo-corridor": PPOConfig(env=Corridor, frames=40_000),
     "ippo-listener": IPPOConfig(env="mpe2:simple_speaker_listener_v4", frames=40_000),
-    "dqn-mountain-car": DQNConfig(env="MountainCar-v0", frames=80_000),
-    "dqn-taxi": DQNConfig(env="Taxi-v4", frames=15_000),
-    "sac-double-pendulum": SACConfig(env="InvertedDoublePendulum-v5", frames=10_000, **_SMALL),
-    "td3-lander-continuous": TD3Config(env="LunarLanderContinuous-v3", frames=15_000, **_SMALL),
+    "dqn-frozen-lake": DQNConfig(env="FrozenLake-v1", frames=5_000),
+    "dqn-pendulum": DQNConfig(
+        env="Pendulum-v1", wrappers=["gymnasium.wrappers:DiscretizeAction(bins=5)"], frames=16_000
+    ),
+    "sac-reacher": SACConfig(env="Reacher-v5", frames=4_000, **_SMALL),
+    "td3-inverted-pendulum": TD3Config(env="InvertedPendulum-v5", frames=5_000, **_SMALL),
 }
 TASKS = DESIGN | HELD_OUT
 

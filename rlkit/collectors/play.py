@@ -2,7 +2,9 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -101,8 +103,21 @@ def play_episodes(
     return Episodes(returns, lengths, live, playing > 0 and steps < max_steps, info)
 
 
+_cuts_are_meant = ContextVar("cuts_are_meant", default=False)
+
+
+@contextmanager
+def cutting_on_purpose(is_on: bool) -> Iterator[None]:
+    token = _cuts_are_meant.set(is_on)
+    try:
+        yield
+    finally:
+        _cuts_are_meant.reset(token)
+
+
 def warn_of_cut_episode(max_steps: int) -> None:
-    log.warning(f"An episode had not ended after {max_steps:,} steps, and was cut off there.")
+    if not _cuts_are_meant.get():
+        log.warning(f"An episode had not ended after {max_steps:,} steps, and was cut off there.")
 
 
 def episode_seeds(first: int, count: int = 1) -> list[int]:

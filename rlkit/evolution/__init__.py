@@ -2,7 +2,7 @@
 
 from rlkit.evolution.advantages import Advantages
 from rlkit.evolution.control import Control
-from rlkit.evolution.fitness import EvaluationReturns, Fitness, TrainingReturns
+from rlkit.evolution.fitness import EvaluationReturns, Fitness, OwnReturns, TrainingReturns
 from rlkit.evolution.hook import Evolution
 from rlkit.evolution.mutation import Mutate, Redraw, Reversion, WeightNoise
 from rlkit.evolution.narrowing import Halving
@@ -20,6 +20,7 @@ __all__ = [
     "Halving",
     "MultiFrequency",
     "Mutate",
+    "OwnReturns",
     "Playoff",
     "Ratings",
     "Redraw",

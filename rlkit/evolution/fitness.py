@@ -93,6 +93,44 @@ class TrainingReturns(Fitness):
         return samples if self.most == 1 or max(map(len, samples)) > 1 else [[] for _ in samples]
 
 
+class OwnReturns(Fitness):
+    """Like `TrainingReturns`, but a clone has no rating until it has played an episode itself.
+
+    Members that split one agent's frames play few episodes. Rated on its parent's, a clone would
+    be cloned again, or even win, with a mutation that nothing has tried. So with long episodes,
+    members are replaced less often than generations come. A rating is of the episodes since the
+    last generation, or of the latest two if those are fewer.
+    """
+
+    is_return = picks_finalists = True
+    FEWEST, MOST = 2, 30
+
+    def __init__(self) -> None:
+        self._born_at: dict[int, int] = {}
+
+    def attach(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+
+    def __call__(self, trainer: Trainer, since: int) -> Samples:
+        samples, record = [], trainer.collector.episodes
+        for row, member in enumerate(trainer.population.ids):
+            own = [
+                each for each in record.records(row) if each.ended_at > self._born_at.get(member, 0)
+            ]
+            fresh = sum(episode.ended_at > since for episode in own)
+            samples.append(record.scores(own[-min(max(fresh, self.FEWEST), self.MOST) :]))
+        return samples
+
+    def inherit(self, parents: Mapping[int, int]) -> None:
+        self._born_at |= dict.fromkeys(parents, self._trainer.collector.member_frames)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"born_at": {str(member): frames for member, frames in self._born_at.items()}}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._born_at = {int(member): frames for member, frames in state["born_at"].items()}
+
+
 class EvaluationReturns(Fitness):
     """Rates members on deterministic episodes, with the same seeds for all.
 

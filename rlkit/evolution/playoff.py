@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from contextlib import closing
+from dataclasses import KW_ONLY, dataclass, field
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
+from rlkit.collectors.play import MAX_EPISODE_STEPS, cutting_on_purpose
 from rlkit.collectors.scores import samples_of
 from rlkit.envs.variation import variation_of
 from rlkit.evolution.ratings import Ratings
@@ -28,12 +31,15 @@ class Playoff:
         finalists: How many of the members with the best training returns take part. All do if
             their envs differ, since those returns then do not compare.
         episodes: The most that each plays.
+        cut: Hold it if one episode each fits, and cut episodes off at a finalist's part of the
+            frames. Otherwise a finalist that has just learned to last long can void the play-off.
     """
 
     share: float = 0.03
     _: KW_ONLY
     finalists: int = 3
     episodes: int = 30
+    cut: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         Limits(0, 0.5, above_low=True).check("The play-off's share", self.share)
@@ -58,6 +64,10 @@ class Playoff:
             reserve = left % (size * trainer.collector.env.envs_per_member) if left > 0 else 0
         trainer.reserved_frames = reserve
 
+    @property
+    def _fewest_episodes(self) -> int:
+        return 1 if self.cut else min(FEWEST_EPISODES, self.episodes)
+
     def _finalists(self, trainer: Trainer) -> int:
         are_unlike = variation_of(trainer.collector).differing()
         return trainer.population.size if are_unlike else self.finalists
@@ -66,7 +76,7 @@ class Playoff:
         """The frames that the shortest valid play-off would take, going by recent episodes."""
         log, size = trainer.collector.episodes, trainer.population.size
         lengths = [episode.length for row in range(size) for episode in log.of(row)[-5:]]
-        episodes = min(FEWEST_EPISODES, self.episodes) * min(self._finalists(trainer), size)
+        episodes = self._fewest_episodes * min(self._finalists(trainer), size)
         return episodes * fmean(lengths) if lengths else math.inf
 
     def play(
@@ -84,19 +94,19 @@ class Playoff:
         leaders = sorted(leaders, key=lambda row: row != seeded)[: self._finalists(trainer)]
         if len(leaders) < 2 or (trainer.ending is not None and trainer.ending.rated):
             return None
-        # One episode at a time, so that little is lost when the frames run out.
-        evaluator = trainer.collector.evaluator(envs_per_member=1)
         seed = int(population.rng("evolution/playoff").integers(2**31))
         budget = trainer.total_frames - trainer.collected_frames
         if trainer.ending is not None:
             budget = min(budget, int(self.share * trainer.total_frames))
-        try:
+        steps = min(budget // len(leaders), MAX_EPISODE_STEPS)
+        limit: dict[str, Any] = {"max_episode_steps": steps} if self.cut and steps > 0 else {}
+        # One episode at a time, so that little is lost when the frames run out.
+        evaluator = trainer.collector.evaluator(envs_per_member=1, **limit)
+        with closing(evaluator), cutting_on_purpose(self.cut):
             returns = evaluator(self.episodes, seed=seed, members=leaders, max_frames=budget)
-        finally:
-            evaluator.close()
         trainer.collected_frames += evaluator.frames
         samples = samples_of(trainer.collector, evaluator, returns, leaders)
-        if max(map(len, samples)) < min(FEWEST_EPISODES, self.episodes):
+        if max(map(len, samples)) < self._fewest_episodes:
             return None
         ratings = Ratings.from_samples(samples)
         population.scores = ratings.mean.copy()

@@ -10,11 +10,11 @@ from rlkit.evolution import (
     Halving,
     MultiFrequency,
     Mutate,
+    OwnReturns,
     Playoff,
     Redraw,
     Reversion,
     Tournament,
-    TrainingReturns,
     Truncation,
     WeightNoise,
 )
@@ -32,12 +32,12 @@ PARENTS = 0.25
 def add_evolution(config: RecipeConfig, trainer: Trainer) -> None:
     if config.population == 1:
         return
-    playoff = Playoff(config.playoff_share) if config.playoff_share else None
+    scheme, share = scheme_of(config), config.playoff_share
+    playoff = Playoff(share, cut=scheme.cut_playoff) if share else None
     if not config.evolve:
         if playoff is not None:
             playoff.register(trainer)
         return
-    scheme = scheme_of(config)
     selections: dict[str, Selection] = {
         "tournament": Tournament(margin=scheme.selection_margin),
         "truncation": Truncation(
@@ -85,7 +85,7 @@ def _control(config: RecipeConfig) -> Control | None:
 
 
 def _fitness(config: RecipeConfig, trainer: Trainer) -> Fitness | None:
-    """What members are compared on; None for `Evolution`'s default."""
+    """What members are compared on; None for their training returns."""
     if config.recipe.fitness is not None:
         return config.recipe.fitness(config, trainer)
     if getattr(trainer.collector.policy, "seats", None) and not measure_of(trainer.collector).key:
@@ -94,4 +94,4 @@ def _fitness(config: RecipeConfig, trainer: Trainer) -> Fitness | None:
         return EvaluationReturns(config.fitness_episodes)
     if (scheme := scheme_of(config)).fitness == "advantages":
         return Advantages()
-    return TrainingReturns(fewest=scheme.rated_episodes)
+    return OwnReturns() if scheme.own_episodes else None

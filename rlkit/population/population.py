@@ -42,7 +42,7 @@ class Population:
         device: Where weights and batches live.
         default_members: How many members start at the `default` of each range that has one.
             The others draw their values.
-        start_alike: Start all members close together, as `SharedRollouts` needs. Those others then
+        start_alike: Start all members close together, as suits shared experience. Those others then
             draw a value that has a default only half of the time, and a spec that has one never.
             Members with equal specs get the same first weights.
         fused: Use rlkit's compiled kernels where they can serve. If not, torch does all the work,

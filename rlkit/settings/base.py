@@ -106,11 +106,11 @@ class RecipeConfig:
         "Who is replaced by whom (default: truncation if they share steps, else tournament)",
         SELECTIONS,
     )
-    rated_episodes: int | None = EVOLUTION.shared(
+    own_episodes: bool | None = EVOLUTION.shared(
         None,
-        "The fewest training episodes in a rating (default: 2 on a shared buffer, else 5)",
-        Limits(1, 30, integer=True),
-        formerly=5,
+        "Rate a clone only on episodes that it has played (default: on a shared buffer)",
+        bool,
+        formerly=False,
     )
     selection_margin: float | None = EVOLUTION.shared(
         None,
@@ -141,7 +141,7 @@ class RecipeConfig:
     )
     reversion: float | None = EVOLUTION.shared(
         None,
-        "The chance that it goes back to its default on noisy ratings (0.5 on shared rollouts)",
+        "The chance that it goes back to its default on noisy ratings (default: 0.5 if shared)",
         FRACTION,
         formerly=0.0,
     )
@@ -156,6 +156,12 @@ class RecipeConfig:
     narrow_by: float = EVOLUTION.shared(0.3, "The share of the run by which that is done", SHARE)
     playoff_share: float = EVOLUTION.shared(
         0.03, "Frames kept for picking the winner", Limits(0, 0.5)
+    )
+    cut_playoff: bool | None = EVOLUTION.shared(
+        None,
+        "Cut its episodes short where they would not fit (default: on a shared buffer)",
+        bool,
+        formerly=False,
     )
     default_members: int = EVOLUTION.shared(
         1, "Members that start at the defaults; the rest are drawn", WHOLE

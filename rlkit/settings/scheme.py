@@ -14,7 +14,7 @@ class Scheme:
     """The settings of these names. The defaults are for members that each learn alone."""
 
     fitness: str = "returns"
-    rated_episodes: int = 5
+    own_episodes: bool = False
     selection: str = "tournament"
     selection_margin: float = 1.5
     replaced_share: float = 0.25
@@ -22,20 +22,21 @@ class Scheme:
     redraw: float = 0.0
     reversion: float = 0.0
     final_population: int = 2
+    cut_playoff: bool = False
 
 
 # A poor member costs few frames on one pool, so a slight lead replaces it. The final pick is noisy,
 # and members that drift apart learn little from each other's rollouts, so all are kept good.
-_SHARED = Scheme(
+ON_SHARED_ROLLOUTS = Scheme(
     selection="truncation",
     selection_margin=0.0,
     replaced_share=0.5,
     architecture_chance=0.1,
     redraw=0.25,
+    reversion=0.5,
 )
-ON_SHARED_ROLLOUTS = replace(_SHARED, reversion=0.5)
-# A member plays few episodes in a generation, and older ones are its parent's.
-ON_SHARED_REPLAY = replace(_SHARED, rated_episodes=2)
+# These members are rated on whole episodes, of which each plays few.
+ON_SHARED_REPLAY = replace(ON_SHARED_ROLLOUTS, own_episodes=True, cut_playoff=True)
 
 
 def scheme_of(config: RecipeConfig) -> Scheme:
@@ -57,8 +58,11 @@ def with_scheme(config: Config) -> Config:
 
 
 def starts_alike(config: RecipeConfig) -> bool:
-    """Evolution on shared rollouts starts near the defaults, and mutates its way out from there."""
-    return shares_rollouts(config) and config.evolve and config.default_members > 0
+    """Evolution on one pool starts near the defaults, and mutates its way out from there."""
+    shares = shares_rollouts(config) or (
+        isinstance(config, ReplaySettings) and shares_replay(config)
+    )
+    return shares and config.population > 1 and config.evolve and config.default_members > 0
 
 
 def _usual(config: RecipeConfig) -> Scheme:
