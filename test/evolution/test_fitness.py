@@ -12,6 +12,7 @@ from rlkit.evolution import (
     EvaluationReturns,
     Evolution,
     Fitness,
+    OwnReturns,
     Playoff,
     Tournament,
     TrainingReturns,
@@ -190,6 +191,28 @@ def test_the_training_scores_stand_unless_the_playoff_affords_two_episodes(budge
     Playoff(finalists=2, episodes=5).play(trainer)
     assert trainer.population.best().id == winner
     assert trainer.collected_frames <= budget
+
+
+@pytest.mark.parametrize(("budget", "samples"), [(6, 1), (15, 1), (24, 3)])
+def test_a_playoff_that_cuts_episodes_decides_on_any_budget(budget, samples, caplog):
+    trainer = hand_made(-1, 1, budget=budget)
+    ratings = Playoff(finalists=2, episodes=5, cut=True).play(trainer)
+    assert trainer.population.best().id == 1 and ratings.count.tolist() == [samples] * 2
+    assert trainer.collected_frames <= budget and "cut off" not in caplog.text
+
+
+def test_a_clone_is_rated_only_on_the_episodes_that_it_has_played():
+    trainer, fitness, restored = tiny_dqn(2, batches=3), OwnReturns(), OwnReturns()
+    fitness.attach(trainer)
+    trainer.train()
+    log, now = trainer.collector.episodes, trainer.collector.member_frames
+    parents = [each.total for each in log.of(0)]
+    trainer.population.clone({1: 0})
+    fitness.inherit({1: 0})
+    assert fitness(trainer, 0) == [parents, []]
+    log.extend(1, [(now + 4, 4, 7.0)])
+    restored.load_state_dict(fitness.state_dict())
+    assert restored(trainer, now) == fitness(trainer, now) == [parents[-2:], [7.0]]
 
 
 def test_a_diverged_member_takes_no_place_in_the_playoff():
