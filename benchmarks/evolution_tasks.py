@@ -8,10 +8,19 @@ from functools import partial
 from evolution_envs import Corridor, badly_scaled
 
 from rlkit.population import Integer
-from rlkit.recipes import DQNConfig, IPPOConfig, PPOConfig, RecipeConfig, SACConfig, TD3Config
+from rlkit.recipes import (
+    DDPGConfig,
+    DQNConfig,
+    IPPOConfig,
+    PPOConfig,
+    RecipeConfig,
+    SACConfig,
+    TD3Config,
+)
 
 # The default width of 256 would make these runs seven times as long.
 _SMALL = {"width": Integer(32, 128, log=True, default=64), "batch_size": 128}
+_BINNED = ["gymnasium.wrappers:DiscretizeAction(bins=5)"]
 
 DESIGN: dict[str, RecipeConfig] = {
     "ppo-pendulum": PPOConfig(env="Pendulum-v1", frames=60_000),
@@ -32,6 +41,10 @@ DESIGN: dict[str, RecipeConfig] = {
     "dqn-taxi": DQNConfig(env="Taxi-v4", frames=15_000),
     "sac-double-pendulum": SACConfig(env="InvertedDoublePendulum-v5", frames=10_000, **_SMALL),
     "td3-lander-continuous": TD3Config(env="LunarLanderContinuous-v3", frames=15_000, **_SMALL),
+    "dqn-frozen-lake": DQNConfig(env="FrozenLake-v1", frames=5_000),
+    "dqn-pendulum": DQNConfig(env="Pendulum-v1", wrappers=_BINNED, frames=16_000),
+    "sac-reacher": SACConfig(env="Reacher-v5", frames=4_000, **_SMALL),
+    "td3-inverted-pendulum": TD3Config(env="InvertedPendulum-v5", frames=5_000, **_SMALL),
 }
 HELD_OUT: dict[str, RecipeConfig] = {
     "ppo-acrobot": PPOConfig(env="Acrobot-v1", frames=14_000),
@@ -45,12 +58,10 @@ HELD_OUT: dict[str, RecipeConfig] = {
     ),
     "ppo-corridor": PPOConfig(env=Corridor, frames=40_000),
     "ippo-listener": IPPOConfig(env="mpe2:simple_speaker_listener_v4", frames=40_000),
-    "dqn-frozen-lake": DQNConfig(env="FrozenLake-v1", frames=5_000),
-    "dqn-pendulum": DQNConfig(
-        env="Pendulum-v1", wrappers=["gymnasium.wrappers:DiscretizeAction(bins=5)"], frames=16_000
-    ),
-    "sac-reacher": SACConfig(env="Reacher-v5", frames=4_000, **_SMALL),
-    "td3-inverted-pendulum": TD3Config(env="InvertedPendulum-v5", frames=5_000, **_SMALL),
+    "dqn-spread": DQNConfig(env="mpe2:simple_spread_v4", frames=6_000),
+    "dqn-inverted-pendulum": DQNConfig(env="InvertedPendulum-v5", wrappers=_BINNED, frames=8_000),
+    "sac-hopper": SACConfig(env="Hopper-v5", frames=6_000, **_SMALL),
+    "ddpg-pusher": DDPGConfig(env="Pusher-v5", frames=3_000, **_SMALL),
 }
 TASKS = DESIGN | HELD_OUT
 

@@ -30,10 +30,13 @@ class Fitness:
             the winner.
         picks_finalists: Whether it, and not the training returns, says who is in that play-off,
             and who wins if none can be held.
+        leaves_clones_unrated: Whether some members will always lack a rating. A narrowing then
+            drops those first, and does not wait for them.
     """
 
     is_return: ClassVar[bool] = False
     picks_finalists: ClassVar[bool] = False
+    leaves_clones_unrated: ClassVar[bool] = False
 
     def attach(self, trainer: Trainer) -> None:
         """Called when `Evolution` registers, so that it can add ops of its own."""
@@ -102,7 +105,7 @@ class OwnReturns(Fitness):
     last generation, or of the latest two if those are fewer.
     """
 
-    is_return = picks_finalists = True
+    is_return = picks_finalists = leaves_clones_unrated = True
     FEWEST, MOST = 2, 30
 
     def __init__(self) -> None:

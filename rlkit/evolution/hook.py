@@ -236,8 +236,10 @@ class Evolution:
         return self.history[-1]
 
     def _narrow(self, ratings: Ratings, record: Generation) -> Ratings:
-        """Drop the worst members, unless some member has not been rated yet."""
-        if self.narrowing is None or not ratings.count.all():
+        """Drop the worst members, once all are rated, or else enough of them to be kept."""
+        if self.narrowing is None or not (
+            ratings.count.all() or self.fitness.leaves_clones_unrated
+        ):
             return ratings
         size = self.narrowing(self._first_size, self._trainer.progress)
         COUNT.check("The size that the narrowing returns", size)
@@ -247,7 +249,8 @@ class Evolution:
         while 1 < size < len(ratings) and not self._suits_selection(size):
             size += 1
         order = ratings.order
-        if size >= len(order) or not ratings.beats(order[0], order[-1]):
+        rated = [row for row in order if ratings.count[row]]
+        if size >= len(order) or size > len(rated) or not ratings.beats(rated[0], rated[-1]):
             return ratings
         anchor = self._anchor()
         if anchor is not None and (size > 1 or not ratings.beats(order[0], anchor, CLEAR_LEAD)):

@@ -20,6 +20,7 @@ from rlkit.evolution import (
 )
 from rlkit.evolution.mutation import Mutation
 from rlkit.evolution.selection import Selection
+from rlkit.evolution.update_budget import UpdateBudget
 from rlkit.multiagent import SelfPlay
 from rlkit.settings.agent import AgentSettings
 from rlkit.settings.base import RecipeConfig
@@ -59,6 +60,11 @@ def add_evolution(config: RecipeConfig, trainer: Trainer) -> None:
         control=_control(config),
         generations=config.generations,
     ).register(trainer)
+    if scheme.inherit_updates:
+        spared = None if _control(config) is None else trainer.population.ids[0]
+        for name, tuned in trainer.population.tuned.items():
+            if name.rpartition("/")[2] == "updates_per_frame" and tuned.range is None:
+                UpdateBudget(tuned, spared=spared).register(trainer)
 
 
 def _mutations(config: RecipeConfig, scheme: Scheme) -> list[Mutation]:

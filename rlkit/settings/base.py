@@ -150,8 +150,14 @@ class RecipeConfig:
     )
     final_population: int | None = EVOLUTION.shared(
         None,
-        "Halve the population until this many are left (default: all if they share steps)",
+        "Halve until so many are left (default: 3 on a shared buffer, all on shared rollouts)",
         COUNT,
+    )
+    inherit_updates: bool | None = EVOLUTION.shared(
+        None,
+        "Those left make the dropped members' updates (default: on a shared buffer)",
+        bool,
+        formerly=False,
     )
     narrow_by: float = EVOLUTION.shared(0.3, "The share of the run by which that is done", SHARE)
     playoff_share: float = EVOLUTION.shared(

@@ -23,6 +23,7 @@ class Scheme:
     reversion: float = 0.0
     final_population: int = 2
     cut_playoff: bool = False
+    inherit_updates: bool = False
 
 
 # A poor member costs few frames on one pool, so a slight lead replaces it. The final pick is noisy,
@@ -36,7 +37,9 @@ ON_SHARED_ROLLOUTS = Scheme(
     reversion=0.5,
 )
 # These members are rated on whole episodes, of which each plays few.
-ON_SHARED_REPLAY = replace(ON_SHARED_ROLLOUTS, own_episodes=True, cut_playoff=True)
+ON_SHARED_REPLAY = replace(
+    ON_SHARED_ROLLOUTS, own_episodes=True, cut_playoff=True, inherit_updates=True
+)
 
 
 def scheme_of(config: RecipeConfig) -> Scheme:
@@ -74,7 +77,8 @@ def _usual(config: RecipeConfig) -> Scheme:
         fitness = "returns" if shards or config.maximize or config.minimize else "advantages"
         return replace(ON_SHARED_ROLLOUTS, fitness=fitness, final_population=size)
     if isinstance(config, ReplaySettings) and shares_replay(config):
-        return replace(ON_SHARED_REPLAY, final_population=size)
+        # The control, and two that go on competing.
+        return replace(ON_SHARED_REPLAY, final_population=min(max(3, shards), size))
     if has_ranges(config.env_kwargs):
         # A sole survivor would be the anchor, unless a few episodes clearly beat it.
         return Scheme(final_population=max(2, shards))

@@ -1,0 +1,32 @@
+"""Gives the gradient steps of dropped members to those that are left."""
+
+from rlkit.population import Tuned
+from rlkit.trainers import Trainer
+
+
+class UpdateBudget:
+    """Keeps the sum of the members' update ratios as it began, while a population narrows.
+
+    On a shared buffer every member sees all frames, so what a poor member wastes is computation.
+    One agent with more updates per frame often learns far more from the same frames.
+
+    Args:
+        ratio: Each member's `updates_per_frame`, which begins alike for all.
+        spared: The id of a member that keeps its first ratio, such as the control.
+    """
+
+    def __init__(self, ratio: Tuned[float], *, spared: int | None) -> None:
+        self._ratio, self._first, self._spared = ratio, ratio[0], spared
+
+    def register(self, trainer: Trainer) -> None:
+        """Register it after `Evolution`."""
+        self._population = trainer.population
+        trainer.register_op("post_steps", self._share_out)
+
+    def _share_out(self) -> None:
+        population = self._population
+        heirs = [member for member in population if member.id != self._spared]
+        ratio = self._first * (1 + (population.first_size - population.size) / max(len(heirs), 1))
+        for member in heirs:
+            if self._ratio[member.index] != ratio:
+                member.set(self._ratio.name, ratio)
