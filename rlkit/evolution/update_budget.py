@@ -25,6 +25,8 @@ class UpdateBudget:
 
     def _share_out(self) -> None:
         population = self._population
+        if population.size == population.first_size:
+            return
         heirs = [member for member in population if member.id != self._spared]
         ratio = self._first * (1 + (population.first_size - population.size) / max(len(heirs), 1))
         for member in heirs:

@@ -79,7 +79,7 @@ def test_a_run_goes_on_with_other_workers(split, first, then, tmp_path):
         ("ppo", {"final_population": 3}, ("advantages", "truncation", 0, 3)),
         ("ppo", {"shared_rollouts": False}, ("returns", "tournament", 1.5, 1)),
         ("impala", {}, ("returns", "tournament", 1.5, 1)),
-        ("dqn", {"selection": "tournament"}, ("returns", "tournament", 0, 8)),
+        ("dqn", {"selection": "tournament"}, ("returns", "tournament", 0, 3)),
         ("dqn", {"shared_replay": False, "workers": 4}, ("returns", "tournament", 1.5, 4)),
     ],
 )
@@ -93,6 +93,18 @@ def test_members_that_share_a_buffer_split_one_agents_envs(split_batch, envs):
     settings = RECIPES["dqn"](env="CartPole-v1", population=4, split_batch=split_batch)
     with closing(build_trainer(settings)) as trainer:
         assert trainer.collector.collect().shape == (4, envs, 32)
+
+
+@pytest.mark.parametrize(("inherit", "ratio"), [(True, 0.1 * 7 / 2), (False, 0.1)])
+def test_the_leaders_make_the_updates_of_the_members_that_were_dropped(inherit, ratio):
+    small = {"width": 8, "batch_size": 8, "init_random_frames": 64, "frames_per_batch": 64}
+    small |= {"frames": 2400, "updates_per_frame": 0.1, "inherit_updates": inherit}
+    with closing(
+        build_trainer(RECIPES["dqn"](env="CartPole-v1", population=8, **small))
+    ) as trainer:
+        trainer.train()
+    ratios = [member.values["updates_per_frame"] for member in trainer.population]
+    assert trainer.population.ids[0] == 0 and ratios == pytest.approx([0.1, ratio, ratio])
 
 
 def test_workers_added_by_hand_make_do_with_the_envs_that_a_member_has(caplog):
