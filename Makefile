@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+SEED ?= 0
 BIN := $(VENV)/bin
 TORCH := torch==2.13.0
 # Naming torch makes pip keep a build of that version that is installed, such as a CPU build.
@@ -12,7 +13,7 @@ KERNELS := setup.py $(wildcard rlkit/kernels/c/*)
 .PHONY: demo test lint docs
 
 demo: $(VENV)/.base-installed
-	$(BIN)/rlkit train ppo --env Pendulum-v1 --population 8 --frames 100000 --seed 0 \
+	PYTHONPATH=examples/bakery $(BIN)/rlkit train --config examples/bakery/evolve.toml --seed $(SEED) \
 		--out runs/demo-$$(date +%Y%m%d-%H%M%S)
 
 test: lint

@@ -93,6 +93,15 @@ def test_a_config_trains_from_the_command_line(name, tmp_path):
     assert rlkit.load_policy(tmp_path).frames > 0.8 * short["frames"]
 
 
+def test_the_demo_sets_the_winner_beside_the_defaults(tmp_path, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(EXAMPLES / "bakery")
+    config = str(EXAMPLES / "bakery" / "evolve.toml")
+    short = ["--frames", "20k", "--eval-episodes", "4", "--out", str(tmp_path)]
+    assert main(["train", "--config", config, *short]) == 0
+    printed = capsys.readouterr().out
+    assert "Defaults:" in printed and "env.waste_penalty" in printed
+
+
 def test_the_dqn_hook_stops_at_its_threshold_and_pays_for_its_episodes(run_script):
     script = run_script("dqn/train.py")
     trainer = script["trainer"]
