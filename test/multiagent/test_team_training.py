@@ -230,7 +230,7 @@ SIGHTED = {"env": CARTS, "env_kwargs": {"sighted": 1}}
         ({"env": "CartPole-v1"}, "no PettingZoo env"),
         ({"env": "mpe2:nothing_v0"}, "no PettingZoo env called nothing_v0"),
         ({"recipe": "ppo", "env": "CartPole-v1", "competitive": "yes"}, "has one agent"),
-        ({"recipe": "sac"}, "cannot handle the actions"),
+        ({"recipe": "td3"}, "cannot handle the actions"),
         ({"recipe": "mappo", "env": Highest, "state": "env"}, "has no state_space"),
         ({"eval_every": 9, "eval_env": TURNS}, "differ in their agents or spaces"),
     ],

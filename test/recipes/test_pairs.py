@@ -1,5 +1,6 @@
 """The parts combine: every pair of them, and all at once, through a run's whole life."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 
@@ -111,7 +112,8 @@ def test_a_pair_trains_every_network_and_gives_a_legal_policy(recipe, first, sec
 
 @pytest.mark.parametrize("recipe", SINGLE)
 def test_all_at_once_evolve_and_resume_bit_for_bit(recipe, tmp_path):
-    config = config_with(recipe, features_of(recipe))
+    # Beside the control, two must be left, so that one of them is sure to be replaced.
+    config = replace(config_with(recipe, features_of(recipe)), population=4, final_population=3)
     whole = train(config, tmp_path / "whole")
 
     def crash(trainer):

@@ -116,8 +116,8 @@ def test_with_seeds_an_agent_learns_as_it_does_alone(variant):
     ("name", "env", "able", "unable"),
     [
         ("dqn", "Pendulum-v1", ["ppo", "sac", "td3"], "dqn"),
-        ("sac", "CartPole-v1", ["dqn", "ppo"], "redq"),
-        ("redq", "CartPole-v1", ["dqn", "ppo"], "sac"),
+        ("td3", "CartPole-v1", ["dqn", "ppo", "sac"], "redq"),
+        ("redq", "CartPole-v1", ["dqn", "ppo", "sac"], "td3"),
     ],
 )
 def test_a_wrong_action_space_names_the_recipes_that_can_take_it(name, env, able, unable):
