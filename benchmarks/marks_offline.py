@@ -91,5 +91,4 @@ MARKS = {
 MARKS |= {name.replace("cql", "iql"): mark._replace(base="iql") for name, mark in MARKS.items()}
 MARKS |= {
     "bc-cartpole-share": cloning("cartpole", "CartPole-v1", 100_000),
-    "bc-lander-share": cloning("lander", "LunarLanderContinuous-v3", 400_000),
 }
