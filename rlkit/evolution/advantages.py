@@ -103,8 +103,9 @@ class Advantages(Fitness):
         return {"fresh": self._fresh, "samples": samples}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._fresh = state["fresh"]
-        self._samples = {int(id_): list(own) for id_, own in state["samples"].items()}
+        # A resume with other workers may bring the state of another fitness.
+        self._fresh = state.get("fresh", 0)
+        self._samples = {int(id_): list(own) for id_, own in state.get("samples", {}).items()}
 
 
 def advantage_samples(advantage: Tensor, weight: Tensor, present: Tensor) -> Tensor:

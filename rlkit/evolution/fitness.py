@@ -2,12 +2,13 @@
 
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from rlkit.collectors import Evaluator
+from rlkit.collectors.episodes import Episode
 from rlkit.collectors.scores import samples_of
 from rlkit.envs import PopulationEnv
 from rlkit.envs.variation import variation_of
@@ -81,17 +82,8 @@ class TrainingReturns(Fitness):
         self.fewest, self.most = fewest, most
 
     def __call__(self, trainer: Trainer, since: int) -> Samples:
-        samples, record = [], trainer.collector.episodes
-        if not (since or record.measure.key) and variation_of(trainer.collector).differing():
-            log.warning(
-                "The members' envs differ, so their training returns may not compare. Rate them "
-                "by EvaluationReturns, or make the env with maximize or minimize."
-            )
-        for row in range(trainer.population.size):
-            episodes = record.records(row)
-            fresh = sum(episode.ended_at > since for episode in episodes)
-            count = min(max(fresh, self.fewest), self.most)
-            samples.append(record.scores(episodes[-count:]))
+        episodes = map(trainer.collector.episodes.records, range(trainer.population.size))
+        samples = _latest_scores(trainer, episodes, since, self.fewest, self.most)
         # Until some member has two episodes, nothing tells a lead from luck.
         return samples if self.most == 1 or max(map(len, samples)) > 1 else [[] for _ in samples]
 
@@ -115,14 +107,12 @@ class OwnReturns(Fitness):
         self._trainer = trainer
 
     def __call__(self, trainer: Trainer, since: int) -> Samples:
-        samples, record = [], trainer.collector.episodes
-        for row, member in enumerate(trainer.population.ids):
-            own = [
-                each for each in record.records(row) if each.ended_at > self._born_at.get(member, 0)
-            ]
-            fresh = sum(episode.ended_at > since for episode in own)
-            samples.append(record.scores(own[-min(max(fresh, self.FEWEST), self.MOST) :]))
-        return samples
+        records = trainer.collector.episodes.records
+        episodes = (
+            [each for each in records(row) if each.ended_at > self._born_at.get(member, 0)]
+            for row, member in enumerate(trainer.population.ids)
+        )
+        return _latest_scores(trainer, episodes, since, self.FEWEST, self.MOST)
 
     def inherit(self, parents: Mapping[int, int]) -> None:
         self._born_at |= dict.fromkeys(parents, self._trainer.collector.member_frames)
@@ -131,7 +121,24 @@ class OwnReturns(Fitness):
         return {"born_at": {str(member): frames for member, frames in self._born_at.items()}}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._born_at = {int(member): frames for member, frames in state["born_at"].items()}
+        # A resume with other workers may bring the state of another fitness.
+        self._born_at = {int(member): at for member, at in state.get("born_at", {}).items()}
+
+
+def _latest_scores(
+    trainer: Trainer, episodes: Iterable[list[Episode]], since: int, fewest: int, most: int
+) -> Samples:
+    """Per member, of its `episodes` that ended after `since`, or else of the latest `fewest`."""
+    samples, record = [], trainer.collector.episodes
+    if not (since or record.measure.key) and variation_of(trainer.collector).differing():
+        log.warning(
+            "The members' envs differ, so their training returns may not compare. Rate them "
+            "by EvaluationReturns, or make the env with maximize or minimize."
+        )
+    for own in episodes:
+        fresh = sum(episode.ended_at > since for episode in own)
+        samples.append(record.scores(own[-min(max(fresh, fewest), most) :]))
+    return samples
 
 
 class EvaluationReturns(Fitness):

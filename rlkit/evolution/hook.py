@@ -222,6 +222,11 @@ class Evolution:
         return None
 
     @property
+    def control_id(self) -> int | None:
+        """The control's id; None if there is no control, or once it has been replaced."""
+        return None if self._control() is None else self._control_id
+
+    @property
     def versus_defaults(self) -> VersusDefaults | None:
         """The winner beside the control, once the run has finished; None without a control."""
         return self.history[-1].get("versus_defaults") if self.history else None

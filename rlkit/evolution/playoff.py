@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rlkit.collectors.play import MAX_EPISODE_STEPS, cutting_on_purpose
-from rlkit.collectors.scores import samples_of
+from rlkit.collectors.scores import samples_of, scores_of
 from rlkit.envs.variation import variation_of
 from rlkit.evolution.ratings import Ratings
 from rlkit.population.ranges import COUNT, Limits
@@ -33,6 +33,7 @@ class Playoff:
         episodes: The most that each plays.
         cut: Hold it if one episode each fits, and cut episodes off at a finalist's part of the
             frames. Otherwise a finalist that has just learned to last long can void the play-off.
+            It still does if the run goes by a key of `info`, since a cut episode has none.
     """
 
     share: float = 0.03
@@ -98,6 +99,8 @@ class Playoff:
         budget = trainer.total_frames - trainer.collected_frames
         if trainer.ending is not None:
             budget = min(budget, int(self.share * trainer.total_frames))
+        elif self.cut and not trainer.frames_left and budget < self._least_frames(trainer):
+            return None  # Training took its frames, and the few that remain would tell nothing.
         steps = min(budget // len(leaders), MAX_EPISODE_STEPS)
         limit: dict[str, Any] = {"max_episode_steps": steps} if self.cut and steps > 0 else {}
         # One episode at a time, so that little is lost when the frames run out.
@@ -105,9 +108,17 @@ class Playoff:
         with closing(evaluator), cutting_on_purpose(self.cut):
             returns = evaluator(self.episodes, seed=seed, members=leaders, max_frames=budget)
         trainer.collected_frames += evaluator.frames
+        if limit and _lost_a_score(trainer, evaluator, returns, steps):
+            return None  # Otherwise a finalist would lose by lasting longer than the others.
         samples = samples_of(trainer.collector, evaluator, returns, leaders)
         if max(map(len, samples)) < self._fewest_episodes:
             return None
         ratings = Ratings.from_samples(samples)
         population.scores = ratings.mean.copy()
         return ratings
+
+
+def _lost_a_score(trainer: Trainer, evaluator: Any, returns: np.ndarray, steps: int) -> bool:
+    """Whether an episode that was cut off after `steps` lacks the run's measure."""
+    lacking = np.isnan(scores_of(trainer.collector, evaluator, returns)) & ~np.isnan(returns)
+    return bool(lacking.any() and (evaluator.lengths[lacking] >= steps).any())

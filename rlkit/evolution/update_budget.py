@@ -1,5 +1,7 @@
 """Gives the gradient steps of dropped members to those that are left."""
 
+from collections.abc import Callable
+
 from rlkit.population import Tuned
 from rlkit.trainers import Trainer
 
@@ -12,10 +14,10 @@ class UpdateBudget:
 
     Args:
         ratio: Each member's `updates_per_frame`, which begins alike for all.
-        spared: The id of a member that keeps its first ratio, such as the control.
+        spared: Gives the id of a member that keeps its first ratio, such as the control, or None.
     """
 
-    def __init__(self, ratio: Tuned[float], *, spared: int | None) -> None:
+    def __init__(self, ratio: Tuned[float], *, spared: Callable[[], int | None]) -> None:
         self._ratio, self._first, self._spared = ratio, ratio[0], spared
 
     def register(self, trainer: Trainer) -> None:
@@ -27,7 +29,8 @@ class UpdateBudget:
         population = self._population
         if population.size == population.first_size:
             return
-        heirs = [member for member in population if member.id != self._spared]
+        spared = self._spared()
+        heirs = [member for member in population if member.id != spared]
         ratio = self._first * (1 + (population.first_size - population.size) / max(len(heirs), 1))
         for member in heirs:
             if self._ratio[member.index] != ratio:

@@ -1,5 +1,7 @@
 """Evolution, as a config's settings describe it."""
 
+import logging
+
 from rlkit.envs.measure import measure_of
 from rlkit.evolution import (
     Advantages,
@@ -24,8 +26,10 @@ from rlkit.evolution.update_budget import UpdateBudget
 from rlkit.multiagent import SelfPlay
 from rlkit.settings.agent import AgentSettings
 from rlkit.settings.base import RecipeConfig
-from rlkit.settings.scheme import Scheme, scheme_of
+from rlkit.settings.scheme import Scheme, scheme_of, shares_buffer
 from rlkit.trainers import Trainer
+
+log = logging.getLogger(__name__)
 
 PARENTS = 0.25
 
@@ -49,7 +53,7 @@ def add_evolution(config: RecipeConfig, trainer: Trainer) -> None:
         "multi-frequency": MultiFrequency(margin=scheme.selection_margin),
     }
     halving = Halving(scheme.final_population, by=config.narrow_by)
-    Evolution(
+    evolution = Evolution(
         trainer.population,
         fitness=_fitness(config, trainer),
         selection=selections[scheme.selection],
@@ -59,12 +63,20 @@ def add_evolution(config: RecipeConfig, trainer: Trainer) -> None:
         anchor=config.anchor,
         control=_control(config),
         generations=config.generations,
-    ).register(trainer)
+    )
+    evolution.register(trainer)
     if scheme.inherit_updates:
-        spared = None if _control(config) is None else trainer.population.ids[0]
-        for name, tuned in trainer.population.tuned.items():
-            if name.rpartition("/")[2] == "updates_per_frame" and tuned.range is None:
-                UpdateBudget(tuned, spared=spared).register(trainer)
+        _add_update_budgets(config, trainer, evolution)
+
+
+def _add_update_budgets(config: RecipeConfig, trainer: Trainer, evolution: Evolution) -> None:
+    if not shares_buffer(config):
+        # With buffers of their own, those left already get the dropped members' frames and updates.
+        log.warning("inherit_updates does nothing, since the members share no replay buffer.")
+        return
+    for name, tuned in trainer.population.tuned.items():
+        if name.rpartition("/")[2] == "updates_per_frame" and tuned.range is None:
+            UpdateBudget(tuned, spared=lambda: evolution.control_id).register(trainer)
 
 
 def _mutations(config: RecipeConfig, scheme: Scheme) -> list[Mutation]:

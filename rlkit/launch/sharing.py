@@ -7,10 +7,12 @@ from rlkit.modules import Actor
 from rlkit.settings.agent import AgentSettings
 from rlkit.settings.base import Config, RecipeConfig, altered
 from rlkit.settings.on_policy import OnPolicySettings, shares_rollouts
-from rlkit.settings.replay import ReplaySettings, shares_replay
+from rlkit.settings.scheme import shards_of, shares_experience
 from rlkit.trainers import SharedRollouts, Trainer
 
 log = logging.getLogger(__name__)
+
+ONE_PER_WORKER = "a pool is one worker's, and each has one member"
 
 
 class CannotShare(Exception):
@@ -19,10 +21,8 @@ class CannotShare(Exception):
 
 def as_collected(config: Config) -> Config:
     """`config` with the envs and steps that one member collects, where it gives the pool's."""
-    splits_batch = (
-        isinstance(config, ReplaySettings) and config.split_batch and shares_replay(config)
-    )
-    if not isinstance(config, AgentSettings) or not (shares_rollouts(config) or splits_batch):
+    splits_batch = shares_experience(config) and getattr(config, "split_batch", True)
+    if not isinstance(config, AgentSettings) or not splits_batch:
         return config
     if config.frames_per_batch % config.envs_per_member:
         return config  # The collector refuses such a pair, and names the user's own numbers.
@@ -56,19 +56,23 @@ def add_sharing(config: RecipeConfig, learner: Trainer) -> None:
 def shared_if_possible(start: Callable[[Config], Trainer], config: Config) -> Trainer:
     """`start(config)`; or if its members cannot share rollouts, the same without, and a warning."""
     try:
-        workers = (
-            config.workers if isinstance(config, AgentSettings) and config.splits_members else 0
-        )
-        if shares_rollouts(config) and config.population <= workers:
-            raise CannotShare("a pool is one worker's, and each has one member")
+        # Not a buffer, whose checkpoints must fit a trainer with any number of workers.
+        if shares_rollouts(config) and _has_pools_of_one(config):
+            raise CannotShare(ONE_PER_WORKER)
         return start(config)
     except CannotShare as error:
         _warn_of_own_rollouts(str(error))
     return start(altered(config, shared_rollouts=False))
 
 
+def _has_pools_of_one(config: RecipeConfig) -> bool:
+    return shares_experience(config) and config.population <= shards_of(config)
+
+
 def warn_if_never_shared(config: RecipeConfig) -> None:
-    """Say so if an on-policy recipe has no `shared_rollouts` for its population to turn on."""
+    """Say so if a recipe has no `shared_rollouts`, or if each member is alone in its worker."""
+    if _has_pools_of_one(config):
+        _warn_of_own_rollouts(ONE_PER_WORKER)
     is_population = isinstance(config, OnPolicySettings) and config.population > 1
     if is_population and not ("shared_rollouts" in config.settings() or shares_rollouts(config)):
         _warn_of_own_rollouts(f"{config.name} cannot share them")

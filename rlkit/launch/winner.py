@@ -17,12 +17,10 @@ from rlkit.runs import read_manifest
 from rlkit.runs.history import Point
 from rlkit.runs.own_files import write_own
 from rlkit.runs.report.data import Record, read_record
-from rlkit.settings.agent import AgentSettings
 from rlkit.settings.base import RecipeConfig, altered, ranges_of
 from rlkit.settings.config_file import config_of_run, config_to_toml
 from rlkit.settings.networks import spec_fields
-from rlkit.settings.on_policy import shares_rollouts
-from rlkit.settings.replay import ReplaySettings, shares_replay
+from rlkit.settings.scheme import shards_of, shares_experience
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +100,7 @@ def _nested(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _for_one(config: RecipeConfig, settings: Mapping[str, Any], **changes: Any) -> RecipeConfig:
-    config = rescaled(config, 0, None) if _shards(config) else config
+    config = rescaled(config, 0, None) if shards_of(config) else config
     # The ranges that are left belong to parts that the run did not use.
     unused = {name: r.default for name, r in _ranges(config).items() if r.default is not None}
     changes = unused | changes | _nested(settings)
@@ -122,19 +120,12 @@ def _env_ranges(config: RecipeConfig) -> dict[str, Range[Any]]:
     return {name: each for name, each in ranges_of(config).items() if name.startswith(PREFIX)}
 
 
-def _shards(config: RecipeConfig) -> int:
-    """The workers that the members were split over; 0 if they were not."""
-    return config.workers if isinstance(config, AgentSettings) and config.splits_members else 0
-
-
 def _replay_config(config: RecipeConfig, record: Record) -> RecipeConfig:
     # Evaluations keep to `env_kwargs`, so the line's first values come as a change at frame 0.
     common = {name: r.default for name, r in _env_ranges(config).items() if r.default is not None}
     first = current = _as_settings(config, record.line[0].values) | common
     # If experience is shared, the line learned from the frames of all members on its worker.
-    pooled = isinstance(config, ReplaySettings) and shares_replay(config)
-    pooled |= shares_rollouts(config)
-    buffers = max(_shards(config), 1)
+    pooled, buffers = shares_experience(config), max(shards_of(config), 1)
 
     def span(point: Point) -> tuple[int, int]:
         """The frames that the line had learned from, before and after a batch."""

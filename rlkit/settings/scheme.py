@@ -60,23 +60,35 @@ def with_scheme(config: Config) -> Config:
     return altered(config, **settings)
 
 
+def shares_buffer(config: RecipeConfig) -> bool:
+    """Whether it is a population whose members in a process fill one replay buffer."""
+    return isinstance(config, ReplaySettings) and shares_replay(config) and config.population > 1
+
+
+def shares_experience(config: RecipeConfig) -> bool:
+    """Whether it is a population that learns from one pool: of rollouts, or a replay buffer."""
+    return shares_rollouts(config) or shares_buffer(config)
+
+
+def shards_of(config: RecipeConfig) -> int:
+    """The workers that the members are split over, each with a pool of its own; 0 if none."""
+    return config.workers if isinstance(config, AgentSettings) and config.splits_members else 0
+
+
 def starts_alike(config: RecipeConfig) -> bool:
     """Evolution on one pool starts near the defaults, and mutates its way out from there."""
-    shares = shares_rollouts(config) or (
-        isinstance(config, ReplaySettings) and shares_replay(config)
-    )
-    return shares and config.population > 1 and config.evolve and config.default_members > 0
+    return shares_experience(config) and config.evolve and config.default_members > 0
 
 
 def _usual(config: RecipeConfig) -> Scheme:
     if not isinstance(config, AgentSettings):
         return Scheme()
-    size, shards = config.population, config.workers if config.splits_members else 0
+    size, shards = config.population, shards_of(config)
     if shares_rollouts(config):
         # Advantages are of the reward, and are compared within one process.
         fitness = "returns" if shards or config.maximize or config.minimize else "advantages"
         return replace(ON_SHARED_ROLLOUTS, fitness=fitness, final_population=size)
-    if isinstance(config, ReplaySettings) and shares_replay(config):
+    if shares_buffer(config):
         # The control, and two that go on competing.
         return replace(ON_SHARED_REPLAY, final_population=min(max(3, shards), size))
     if has_ranges(config.env_kwargs):

@@ -1,4 +1,5 @@
 from functools import partial
+from itertools import permutations
 from math import nan
 
 import numpy as np
@@ -7,8 +8,10 @@ import torch
 from support.training import Signs, poison, same_state, tiny_dqn, watch
 
 from rlkit.collectors import Evaluator
+from rlkit.envs.measure import Measure
 from rlkit.errors import UsageError
 from rlkit.evolution import (
+    Advantages,
     EvaluationReturns,
     Evolution,
     Fitness,
@@ -162,9 +165,9 @@ def test_a_fitness_that_is_no_function_is_refused():
         Evolution(tiny_dqn(2).population, fitness="return")
 
 
-def hand_made(*signs, budget):
+def hand_made(*signs, budget, env=Signs):
     """Members who always act rightly (1) or wrongly (-1); the first has the best score so far."""
-    trainer = tiny_dqn(len(signs), total_frames=budget, spec=MLPSpec(1, 1, "tanh"))
+    trainer = tiny_dqn(len(signs), total_frames=budget, spec=MLPSpec(1, 1, "tanh"), env=env)
     for row, sign in enumerate(signs):
         own = trainer.loss_module.q.network.weights(row)
         for tensor in own.values():
@@ -199,6 +202,36 @@ def test_a_playoff_that_cuts_episodes_decides_on_any_budget(budget, samples, cap
     ratings = Playoff(finalists=2, episodes=5, cut=True).play(trainer)
     assert trainer.population.best().id == 1 and ratings.count.tolist() == [samples] * 2
     assert trainer.collected_frames <= budget and "cut off" not in caplog.text
+
+
+@pytest.mark.parametrize("length", [40, None])
+def test_a_playoff_that_cuts_is_not_held_on_the_frames_that_training_left_over(length):
+    trainer = tiny_dqn(4, total_frames=163, env=partial(Signs, length))
+    history = evolve(trainer, playoff=Playoff(0.1, cut=True), every_frames=1000)
+    assert trainer.collected_frames == 160
+    assert history[-1]["kind"] == "final"
+
+
+class Lasting(Signs):
+    """Ends at the first wrong action, and tells only then how long it has lasted."""
+
+    def step(self, action):
+        observation, reward, *_ = super().step(action)
+        return observation, reward, reward < 0, False, {"lasted": self.time} if reward < 0 else {}
+
+
+def test_a_finalist_does_not_lose_by_being_cut_off_before_it_has_the_measure():
+    trainer = hand_made(1, -1, budget=20, env=Lasting)
+    trainer.collector.env.measure = Measure("lasted")
+    assert Playoff(finalists=2, cut=True).play(trainer) is None
+    assert trainer.population.best().id == 0
+
+
+def test_a_fitness_starts_afresh_on_the_state_of_another():
+    for one, other in permutations([OwnReturns(), Advantages()]):
+        before = one.state_dict()
+        one.load_state_dict(other.state_dict())
+        assert one.state_dict() == before
 
 
 def test_a_clone_is_rated_only_on_the_episodes_that_it_has_played():

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 from support.cli import rlkit
 from support.core import assert_same_state
+from support.training import poison
 
 from rlkit.distributed import CollectorWorkers
-from rlkit.launch.sharing import shared_if_possible
+from rlkit.launch.sharing import shared_if_possible, warn_if_never_shared
 from rlkit.recipes import RECIPES, build_trainer, resume, train
 from rlkit.settings.scheme import scheme_of
 
@@ -107,6 +108,33 @@ def test_the_leaders_make_the_updates_of_the_members_that_were_dropped(inherit, 
     assert trainer.population.ids[0] == 0 and ratios == pytest.approx([0.1, ratio, ratio])
 
 
+def narrowed_dqn(**changes):
+    """After one batch of the 3 members that are left of 8."""
+    small = {"width": 8, "frames_per_batch": 8, "updates_per_frame": 0.3}
+    trainer = build_trainer(RECIPES["dqn"](env="CartPole-v1", population=8, **small | changes))
+    trainer.population.keep([0, 1, 2])
+    trainer.loop.train_on_batch()
+    return trainer
+
+
+def test_the_clone_that_replaces_a_diverged_control_shares_the_updates_as_any_other():
+    with closing(narrowed_dqn()) as trainer:
+        ratio, evolution = (
+            trainer.population.tuned["updates_per_frame"],
+            trainer.modules["evolution"],
+        )
+        assert evolution.control_id == 0 and ratio.values == pytest.approx([0.3, 1.05, 1.05])
+        poison(trainer.population, 0)
+        trainer.loop.train_on_batch()
+        assert evolution.control_id is None and ratio.values == pytest.approx([0.8] * 3)
+
+
+def test_members_with_buffers_of_their_own_inherit_no_updates(caplog):
+    with closing(narrowed_dqn(shared_replay=False, inherit_updates=True)) as trainer:
+        assert trainer.population.tuned["updates_per_frame"].values == [0.3] * 3
+    assert "inherit_updates does nothing" in caplog.text
+
+
 def test_workers_added_by_hand_make_do_with_the_envs_that_a_member_has(caplog):
     with closing(build_trainer(config("pg", vectorize=False))) as trainer:
         (workers := CollectorWorkers(4)).register(trainer)
@@ -149,3 +177,11 @@ def test_members_with_a_worker_each_fall_back_to_their_own_rollouts(caplog):
     started = shared_if_possible(lambda own: own, config("ppo", workers=4))
     assert not started.shared_rollouts and "each has one member" in caplog.text
     assert shared_if_possible(lambda own: own, config("ppo", workers=2)).shared_rollouts
+
+
+@pytest.mark.parametrize(("workers", "warnings"), [(3, 0), (4, 1)])
+def test_a_buffer_that_only_one_member_fills_is_warned_of(workers, warnings, caplog):
+    given = RECIPES["dqn"](env="CartPole-v1", population=4, workers=workers)
+    assert shared_if_possible(lambda own: own, given) is given
+    warn_if_never_shared(given)
+    assert caplog.text.count("each has one member") == warnings
