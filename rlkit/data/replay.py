@@ -33,6 +33,29 @@ DEVICE_CHUNK_BYTES = 2**26
 class ReplayBuffer(RowHolder):
     """Keeps the latest `capacity` transitions, with each frame of pixels held once.
 
+    With priorities, a step's chance is in proportion to (|error| + 1e-6) ** alpha, and one step is
+    drawn from each of `batch_size` equal parts of the total. `sample_weight` is chance ** -beta,
+    over the member's highest in that sample. The sample also has `index`, which is -1 where nothing
+    is learned, and the loss must write `td_error`. An error that is not finite changes no priority.
+    Priorities take about 13 bytes per member and step, always in RAM.
+
+    With n-step returns, `next` is that of the window's last step, and the loss must discount by
+    gamma to the power `steps_to_next_obs`. A window is shorter at an episode's end, and where later
+    steps have not arrived yet. Steps that were stored while `n_steps` was fixed at 1 stay 1-step.
+
+    With sequences, a sample has `batch_size // sequence_length` of them. Each has up to `burn_in`
+    steps, then a window of steps to learn from, then look-ahead and padding. Only the window has
+    weight, though its gradient reaches back through the burn-in. A drawn step is put at a random
+    place in its window, so that an episode's first and last steps count as much as the others. With
+    priorities, a window's chance follows their sum, and its weight their mean.
+
+    For both, a step is linked to the last one of its env if that ended no episode, if their
+    observations agree, and if both came from the same member and `source`. So give each worker's
+    batches a `source` of their own.
+
+    Only images of bytes are split into frames. The space in a `directory` is reserved at the first
+    batch. `recurrent_state` is not stored.
+
     Args:
         capacity: Transitions in all if `shared`, else per member.
         shared: Let each member learn from what all have seen. If not, a clone gets a copy of its

@@ -39,6 +39,15 @@ class Agents(RowHolder):
     one. When a member's setting changes, its agent is built anew and takes over what the old one
     had learned. So `agents[row]` is valid only until the next mutation or cloning.
 
+    `build` must create every module and buffer, with explicit input sizes. Observations are flat
+    floats of length `env.normalizer.size`. Discrete actions are one-hot or indices, as the loss's
+    `action_space` says. Samples have no padding, and unequal `sample_weight`s are refused. The
+    policy acts in eval mode, and an `EGreedyModule` or `AdditiveGaussianModule` in it is annealed
+    by the member's frames. For an on-policy loss, register `agents.prepare` at `batch_process`.
+
+    A run resumes bit for bit, but cannot use `CollectorWorkers`. `load_policy` works if the policy
+    is one network from `spec.build` among TorchRL's stock wrappers.
+
     Args:
         env: From `make_env`.
         build: Makes a new `Agent` from one member's settings, given as keyword arguments.

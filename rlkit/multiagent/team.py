@@ -23,6 +23,18 @@ class Team(Policy):
     A group has the shape `[member, env, time, agent]`, and its `mask` is False where an agent has
     no transition. At the root, the reward is the sum over the agents in training.
 
+    No loss, buffer or statistic takes in a masked step. Under `next`, the mask is True where the
+    agent is to act after the step. The root also has the game's `done`, and any `state`.
+
+    An agent's episode ends with its own `terminated` or `truncated`, and the game resets when no
+    agent is left. One that vanishes unannounced is truncated. One that joins or returns starts an
+    episode, with empty memory. Rewards before an agent's first move, or after its episode's end,
+    are in no transition.
+
+    In a turn-based game, a transition runs from a move to the agent's next turn, and has the sum of
+    its rewards in between. It is stored at the time of the result, so it may come a rollout after
+    its move; an on-policy learner then treats it as a move of the current policy.
+
     Args:
         env: From `make_team_env`.
         policies: One for each of its sides, built on `env[name]`.

@@ -42,6 +42,11 @@ class TorchOptimizer(RowHolder):
     saved and dropped with the member, and follows the weights to a new shape. `Adam` is faster,
     since it steps all members at once.
 
+    A new weight's momentum is 0, and its second moment is its layer's mean. State of another kind,
+    such as Adafactor's or ASGD's, starts afresh in a network whose shape changes. State stays when
+    an option changes, unless `momentum`, `centered` or `amsgrad` is switched on or off. `Rprop`
+    reads its rate only at its first step.
+
     Args:
         modules: A loss, or any module or list of modules.
         optimizer: A class such as `torch.optim.RMSprop`. Or a function from a list of parameters

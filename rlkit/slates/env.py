@@ -25,6 +25,26 @@ class InterestEvolution(gym.Env[dict[str, Any], np.ndarray]):
     The reward is the time watched. Low-quality topics draw clicks, but make the user leave sooner.
     Its Gymnasium id is `rlkit/InterestEvolution-v0`.
 
+    The user has an interest I from -1 to 1 in each topic. The observation holds those (`user`), the
+    share of the budget that is left (`time_left`), and each candidate's topic, one-hot.
+
+    - The user chooses by a softmax over the slate and no click. An item's logit is
+      `interest_weight * I - clickbait * topic quality / 3`. A repeated item leaves its place blank.
+    - A click pays 4, and costs `4 * (1 - 0.9 * quality / 3.4)` of the budget. No click pays 0, and
+      costs 0.5. The episode terminates when the budget is spent.
+    - After a click, I moves by `drift * (1 - abs(I))`: up with the chance `(I + 1) / 2`, else down.
+    - Good topics have mean qualities spread evenly from 0 to 3, and the others from -3 to 0. An
+      item's quality is clipped to 3.4 either way, and is never observed.
+
+    A session's random numbers depend only on its seed and step, so two policies can be compared on
+    the same users, candidates and luck.
+
+    The topics' qualities, the costs in time and the chance that I rises are those of RecSim's
+    `interest_evolution.py`. But there, the choice is in proportion to I + 1 for an item and 2 for
+    no click, whatever the quality. I's step has a further factor of 1 - I. The budget is 200 and
+    hidden, and the last click is watched only for the time that is left. Quality is unbounded, and
+    is reported. `time_budget=200, clickbait=0` comes nearer to it.
+
     Args:
         topics: How many there are. A user has an interest in each, and an item has one.
         candidates: The items on offer at each step.

@@ -30,7 +30,7 @@ LIMITS = {
 
 @dataclass(frozen=True, kw_only=True)
 class UserModel:
-    """The simulator's arguments. docs/slates.md has its equations."""
+    """The simulator's arguments. The docstring of `InterestEvolution` has its rules."""
 
     topics: int = 20
     candidates: int = 10

@@ -19,6 +19,9 @@ SHAPES: dict[str, Callable[[float, float], float]] = {
 class AnnealLR:
     """Scales every optimiser's learning rates, from 1 at the start to `end` at the budget.
 
+    At the progress p, the factor is `1 + (end - 1) p` if linear, `end ** p` if exponential, and
+    `end + (1 - end) (1 + cos(pi p)) / 2` for the cosine. A higher budget stretches the schedule.
+
     Args:
         end: The last factor.
         shape: "linear", "cosine" or "exponential". Or, in place of that and `end`, a function

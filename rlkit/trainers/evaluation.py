@@ -33,6 +33,12 @@ class Evaluation:
 
     Training does not depend on it, so its steps are outside the budget.
 
+    A parallel evaluation is logged against the frame at which its copies were made, and is not in
+    `trainer.metrics`. The next evaluation, a checkpoint and the run's end wait for it. It shares
+    Python's interpreter lock with training, so it saves no time on an env written in Python. It
+    needs rlkit's own networks or a `function`, and must not draw from a global random generator
+    that training uses.
+
     Args:
         every_frames: The frames of training between evaluations.
         episodes: How many each member plays; 10 by default.

@@ -127,6 +127,10 @@ class StopOnReturn(_ReturnStop):
     every `every_frames`, and at the end. These episodes are outside the budget, and an evaluation
     that misses the target leaves training unchanged.
 
+    During training, up to five screening episodes come first, and do not count towards the mean.
+    After a miss of n steps, a high training return triggers no evaluation for 4n frames. Once the
+    target is reached, it does not fire again in a run that goes on.
+
     Args:
         target: The mean return to reach. If the env was made with `maximize` or `minimize`, it is
             that number's mean, here and in the other stops.

@@ -16,6 +16,16 @@ class Learners:
     Wire each process's trainer alike, but give `Run`, `Log` and evaluations to rank 0 only. Batch
     sizes and envs count per learner, and `total_frames` counts all of them.
 
+    Gradients are averaged before clipping, in rlkit's `Adam`, so an update of your own must step
+    that. Each learner's is weighted by its unmasked steps, except in MADDPG and MATD3. Advantages
+    are standardised over the joined sample, and observation and reward statistics are pooled after
+    each rollout. Modules' buffers and the KL coefficient are averaged. An epoch has the fewest
+    updates that any learner would make. If the weights' checksums differ after a batch, rank 0's
+    are sent again, with a warning. Envs, noise, replay buffers and priorities stay each one's own.
+
+    If the script has called `init_process_group`, its ranks are used. `train` and `resume` register
+    this hook for a config with `learners`, but `build_trainer` does not.
+
     Args:
         count: How many processes there must be; by default, however many were started. With
             one, the hook does nothing.

@@ -43,6 +43,15 @@ def split_members(
     as `Evolution` and `Run`, on the returned trainer. To them, a round looks like one batch that
     has a shape but no entries.
 
+    Inside `build`, frame counters are the worker's share of the run, so `progress` follows the
+    whole run. Metrics and requests to stop reach the driver at the end of the round. Draw from
+    `RowStreams` there, since `population.rng` gives every worker the same numbers. Priorities in a
+    shared buffer stay in their worker, so a clone keeps those of the member that it replaces.
+
+    In the driver, scores, tuned values and returns are always current. Call `population.fetch()`
+    before you use a network directly, and change weights through `write_row`. Evaluations and
+    play-offs run in the workers; self-play, fitness functions and videos run in the driver.
+
     Args:
         build: Wires a trainer for the population that it is given, with every op that takes part
             in learning. It is called here, and in each worker for its own members.

@@ -21,6 +21,16 @@ class CollectorWorkers:
     that dies or raises is replaced. If that keeps happening, the `Run` is saved, if there is one,
     and `RunError` is raised.
 
+    A worker is sent the env's source and the policy, but no critics, targets or replay. A policy of
+    your own must keep its state in networks, tuned values, enrolled rows, parameters or buffers.
+    Its `draw_noise` runs in the driver, so schedules belong there. Its `act` and `annotate` run in
+    the workers, and what they change is overwritten.
+
+    Under lag, `action_log_prob` is that of the weights that acted. Observation statistics and a
+    team's `trained` arrive as late as those weights. If a member is replaced, its pending rollouts
+    still arrive, with a `recurrent_state` of zero, but their episodes do not count for it. A resume
+    drops pending rollouts. It logs `policy_lag` and `lost_workers`.
+
     Args:
         workers: How many; at most `envs_per_member`.
         engine: A `Ray` to run them on, which is yours to close. By default, they are processes of

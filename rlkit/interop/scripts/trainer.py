@@ -36,6 +36,25 @@ class ScriptTrainer(Trainer):
     A clone, a mutated member and a resumed one each call the script anew, and the objects that it
     names are then filled with the state of the old ones.
 
+    After a mutation:
+
+    - Weights, targets, moments, statistics and counts are carried over. Moments start anew if the
+      kind of optimiser has changed.
+    - What the new values build differently, such as `gamma`, takes the new value, unless training
+      has moved it, as with an annealed epsilon. A scheduled rate goes on from where it is, times
+      the change in its base rate.
+    - A network from `spec.build` moves by its spec's plan. Any other tensor whose shape changes
+      keeps the entries that the two shapes share.
+    - A replay buffer keeps its latest steps that fit. An entry whose size has changed is cut, or
+      padded with zeros.
+
+    At each turn, the global generators are seeded from the member's stream, and afterwards put
+    back. Each copy's envs are seeded after the first yield. Steps before that yield are outside the
+    budget, and a schedule in the script sees only its member's frames. Evaluations play in the env
+    of a further copy; name an "env" if the collector's are in other processes. A member whose
+    weights become NaN, or whose script raises about NaN or infinity, is replaced. Any other error
+    stops the run.
+
     Args:
         population: The members.
         script: A generator function. It first yields a dict of the objects that hold its state,
