@@ -58,60 +58,38 @@ nav:
   - Home: index.md
   - Start:
       - concepts.md
+      - guides/first-run-to-use.md
       - recipes.md
       - cli.md
-      - examples.md
-  - Guides:
+  - Train on your task:
       - guides/own-env.md
-      - guides/first-run-to-use.md
-      - guides/own-loss.md
-      - guides/own-recipe.md
-      - guides/from-torchrl-script.md
-  - Coming from:
-      - TorchRL: coming-from-torchrl.md
-      - AgileRL: coming-from-agilerl.md
-      - Stable-Baselines3: coming-from-sb3.md
+      - envs.md
+      - evolution.md
+      - runs.md
+      - Results: results.md
+      - scaling.md
+  - Move over:
+      - coming-from.md
+      - torchrl.md
   - Algorithms:
       - On-policy: on-policy.md
       - Off-policy: off-policy.md
-      - impala.md
       - Games: multiagent.md
-      - maddpg.md
       - offline.md
       - bandits.md
       - slates.md
       - llm.md
-  - Parts:
-      - Trainer: trainer.md
-      - hooks.md
-      - evolution.md
-      - spaces.md
-      - simulators.md
+  - Build your own:
+      - trainer.md
       - networks.md
-      - own-modules.md
-      - memory.md
-      - pixels.md
-      - replay.md
-      - curiosity.md
-      - own-loop.md
-      - torchrl.md
-      - torchrl-parts.md
-  - Results:
-      - runs.md
-      - Report: report.md
-      - compare.md
-      - Export: export.md
-  - Scale:
-      - scaling.md
-      - collector-workers.md
-      - learners.md
-      - ray.md
+      - guides/own-loss.md
+      - guides/own-recipe.md
   - Measurements:
       - learning.md
       - performance.md
   - Reference:
+      - examples.md
       - settings.md
-      - limits.md
       - run-format.md
       - compatibility.md
   - API: [api/index.md] # api_reference.py adds a page for each package.

@@ -14,13 +14,13 @@ import pytest
 from gymnasium.spaces import Box, Discrete, Tuple
 from mkdocs.commands.build import build
 from mkdocs.config import load_config
+from support import manual
 
 from rlkit.errors import UsageError
 from rlkit.recipes import RECIPES, RecipeConfig, build_trainer
 
 ROOT = Path(__file__).parents[1]
-DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(DOCS.rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(manual.DOCS.rglob("*.md"))]
 PACKAGES = ["rlkit", "rlkit.errors", "rlkit.games"]
 PACKAGES += [f"rlkit.{path.parent.name}" for path in sorted(ROOT.glob("rlkit/*/__init__.py"))]
 PUBLIC = {name: names for name in PACKAGES if (names := getattr(import_module(name), "__all__", 0))}
@@ -28,13 +28,9 @@ PUBLIC = {name: names for name in PACKAGES if (names := getattr(import_module(na
 on_the_site = pytest.mark.xdist_group("site")
 
 
-def python_blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
 def table_rows(page, heading):
     """The first table under a heading, each row by the columns' titles."""
-    section = (DOCS / page).read_text().partition(f"\n## {heading}\n")[2]
+    section = manual.section(page, heading)
     lines = re.search(r"(^\|.*\n)+", section, re.MULTILINE)[0].splitlines()
     titles, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
     return [dict(zip(titles, row, strict=True)) for row in rows]
@@ -117,7 +113,7 @@ def is_private(name):
 
 
 def test_docs_and_examples_use_only_public_names():
-    code = {page: "\n".join(python_blocks(page)) for page in PAGES}
+    code = {page: manual.python_in(page.read_text()) for page in PAGES}
     code |= {path: path.read_text() for path in (ROOT / "examples").rglob("*.py")}
     private = []
     for path, source in code.items():
@@ -127,12 +123,10 @@ def test_docs_and_examples_use_only_public_names():
     assert not private
 
 
-@pytest.mark.parametrize(
-    "page", ["recipes.md", *sorted(path.name for path in DOCS.glob("coming-from-*.md"))]
-)
+@pytest.mark.parametrize("page", ["recipes.md", "coming-from.md"])
 def test_a_pages_script_trains(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (script,) = python_blocks(DOCS / page)
+    script = manual.script(page)
     assert "frames=100_000" in script
     names = {}
     exec(script.replace("frames=100_000", "frames=1_500"), names)
@@ -143,7 +137,8 @@ def test_a_pages_script_trains(page, tmp_path, monkeypatch):
 
 
 def test_the_loop_without_a_trainer_evolves():
-    (script,) = python_blocks(DOCS / "own-loop.md")
+    imports = manual.script("trainer.md", "Wiring by hand").partition("\n\n")[0]
+    script = imports + "\n" + manual.script("trainer.md", "A loop of your own")
     names = {}
     exec(script.replace("frames=100_000", "frames=2_000").replace("range(32)", "range(2)"), names)
     assert [record["kind"] for record in names["evolution"].history][-2:] == ["generation", "final"]
@@ -152,7 +147,7 @@ def test_the_loop_without_a_trainer_evolves():
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_torchrls_trainer_evolves_as_its_page_says(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    script, names = "\n".join(python_blocks(DOCS / "torchrl.md")), {}
+    script, names = manual.script("torchrl.md"), {}
     small = {"values, total_frames=20_000": "values, total_frames=32", "batch=100": "batch=8"}
     for full, reduced in (small | {"batch=20": "batch=1", "population=8": "population=2"}).items():
         assert full in script
@@ -165,14 +160,15 @@ def test_torchrls_trainer_evolves_as_its_page_says(tmp_path, monkeypatch):
 
 def test_the_concepts_script_clones_and_narrows():
     names = {}
-    exec("\n".join(python_blocks(DOCS / "concepts.md")), names)
+    exec(manual.script("concepts.md"), names)
     assert [member.id for member in names["population"]] == [0, 2]
 
 
-@pytest.mark.parametrize("page", ["coming-from-sb3.md", "coming-from-agilerl.md"])
-def test_other_libraries_settings_are_mapped_to_real_ones(page):
+@pytest.mark.parametrize("library", ["Stable-Baselines3", "AgileRL"])
+def test_other_libraries_settings_are_mapped_to_real_ones(library):
     known = {name for recipe in RECIPES.values() for name in recipe.settings()}
-    mapped = re.findall(r"`(\w+)`", " ".join(row["rlkit"] for row in table_rows(page, "Settings")))
+    rows = table_rows("coming-from.md", library)
+    mapped = re.findall(r"`(\w+)`", " ".join(row["rlkit"] for row in rows))
     assert mapped and set(mapped) <= known
 
 

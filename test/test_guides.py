@@ -198,7 +198,7 @@ def test_the_new_loss_takes_prioritised_n_step_replay(open_guide, monkeypatch):
     assert not trainer.diverged.any()
 
 
-def test_the_torchrl_guide_shows_every_line_that_the_example_adds():
+def test_the_torchrl_page_shows_every_line_that_the_example_adds():
     plain, evolved = (
         {
             line.strip()
@@ -206,7 +206,7 @@ def test_the_torchrl_guide_shows_every_line_that_the_example_adds():
         }
         for name in ("plain.py", "evolved.py")
     )
-    shown = re.findall(r"^\+ *(.*)", (GUIDES / "from-torchrl-script.md").read_text(), re.MULTILINE)
+    shown = re.findall(r"^\+ *(.*)", (GUIDES.parent / "torchrl.md").read_text(), re.MULTILINE)
     assert set(shown) == evolved - plain
 
 

@@ -1,14 +1,13 @@
 """Ordinary torch modules as specs: one pass, the two modes, buffers and random numbers."""
 
-import re
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from support import manual
 from support.collecting import assert_same_batch, with_workers
 from support.core import assert_same_gradients, learner, random_batch, update
 from support.own_specs import SandwichSpec, network_of, noise
@@ -368,9 +367,8 @@ def test_the_modules_own_error_is_raised_as_it_is():
 
 
 def test_the_manuals_script_trains():
-    page = (Path(__file__).parents[2] / "docs/own-modules.md").read_text()
     names = {"__name__": "builtins"}
-    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    exec(manual.script("networks.md", "A module of your own", "Any torch optimiser"), names)
     population, update = names["population"], Update(names["loss"], names["optimizer"])
     before = weights(population, 0)
     update(Collector(names["env"], names["q"], frames_per_batch=8).collect())

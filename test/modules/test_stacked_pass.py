@@ -1,12 +1,11 @@
 """Stacked passes that a user writes with public names, against their plain modules."""
 
-import re
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import pytest
 import torch
+from support import manual
 from support.core import (
     GatedSpec,
     assert_same_gradients,
@@ -241,10 +240,9 @@ def test_a_wrong_stacked_pass_is_named():
         network_of([FunctionSpec()])
 
 
-def test_the_manuals_passes_equal_their_plain_modules():
-    page = (Path(__file__).parents[2] / "docs/networks.md").read_text()
-    section, names = page.partition("## A stacked pass of your own")[2], {"__name__": "builtins"}
-    exec("".join(re.findall(r"```python\n(.*?)```", section, re.DOTALL)), names)
+def test_the_manuals_pass_equals_its_plain_modules():
+    names = {"__name__": "builtins"}
+    exec(manual.script("networks.md", "A stacked pass of your own"), names)
     network = names["network"]
     assert len(network.blocks) == 1 < len(set(network.spec.values))
     assert_equals_plain_modules(network)

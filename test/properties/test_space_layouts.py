@@ -78,7 +78,7 @@ def samples(space, seed):
 
 
 def as_in_a_batch(space, action):
-    """By docs/spaces.md: the continuous entries in the env's units, then the choices from 0."""
+    """By docs/envs.md: the continuous entries in the env's units, then the choices from 0."""
     numbers, choices = [], []
     for _, leaf, value in parts(space, action):
         value = np.asarray(value, float)

@@ -97,7 +97,7 @@ def test_limits_can_be_lifted(monkeypatch):
 
 
 def test_the_page_states_every_limit_and_each_is_a_settings():
-    page = (Path(__file__).parents[2] / "docs/limits.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/settings.md").read_text()
     rows = re.findall(r"^\| ([\d,]+) \|(.*)", page, re.MULTILINE)
     stated = {n: int(most.replace(",", "")) for most, row in rows for n in row.split("`")[1::2]}
     assert stated == CEILINGS

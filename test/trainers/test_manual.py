@@ -1,20 +1,20 @@
 import re
-from pathlib import Path
 
 import torch
+from support import manual
 
 from rlkit.trainers.stages import ARGUMENTS
 
-PAGE = (Path(__file__).parents[2] / "docs" / "trainer.md").read_text()
-
 
 def test_the_manual_lists_every_stage_in_order():
-    section = PAGE.partition("## Stages")[2].partition("\n## ")[0]
+    section = manual.section("trainer.md", "Stages").partition("\n- ")[0]
     assert re.findall(r"^\| `(\w+)`", section, re.MULTILINE) == list(ARGUMENTS)
 
 
 def test_the_manuals_hook_follows_clones_and_narrowing():
-    code = "\n".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL))
+    code = manual.script(
+        "trainer.md", "Wiring by hand", "The update", "A hook with state per member"
+    )
     script = {}
     exec(code.replace("total_frames=100_000", "total_frames=3_000"), script)
     trainer, population, rows = script["trainer"], script["population"], script["novelty"].rows
