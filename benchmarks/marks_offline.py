@@ -41,11 +41,8 @@ def share_of_experts_return(trainer: Trainer) -> dict[str, float]:
 
 
 def cloning(name: str, env: str, frames: int) -> Mark:
-    folder, expert = (
-        f"benchmarks/data/{name}-expert-v0",
-        PPOConfig(env=env, frames=frames, seed=SEED),
-    )
-    prepare = partial(record, expert, folder, episodes=100)
+    folder = f"benchmarks/data/{name}-expert-v0"
+    prepare = partial(record, PPOConfig(env=env, frames=frames, seed=SEED), folder, episodes=100)
     return Mark("bc", {"data": folder}, 0.95, measure=share_of_experts_return, prepare=prepare)
 
 
@@ -91,4 +88,5 @@ MARKS = {
 MARKS |= {name.replace("cql", "iql"): mark._replace(base="iql") for name, mark in MARKS.items()}
 MARKS |= {
     "bc-cartpole-share": cloning("cartpole", "CartPole-v1", 100_000),
+    "bc-halfcheetah-share": cloning("halfcheetah", "HalfCheetah-v5", 400_000),
 }
