@@ -103,20 +103,20 @@ def play_episodes(
     return Episodes(returns, lengths, live, playing > 0 and steps < max_steps, info)
 
 
-_cuts_are_meant = ContextVar("cuts_are_meant", default=False)
+cuts_are_meant = ContextVar("cuts_are_meant", default=False)
 
 
 @contextmanager
 def cutting_on_purpose(is_on: bool) -> Iterator[None]:
-    token = _cuts_are_meant.set(is_on)
+    token = cuts_are_meant.set(is_on)
     try:
         yield
     finally:
-        _cuts_are_meant.reset(token)
+        cuts_are_meant.reset(token)
 
 
 def warn_of_cut_episode(max_steps: int) -> None:
-    if not _cuts_are_meant.get():
+    if not cuts_are_meant.get():
         log.warning(f"An episode had not ended after {max_steps:,} steps, and was cut off there.")
 
 

@@ -110,11 +110,17 @@ def test_the_leaders_make_the_updates_of_the_members_that_were_dropped(inherit, 
 
 def narrowed_dqn(**changes):
     """After one batch of the 3 members that are left of 8."""
-    small = {"width": 8, "frames_per_batch": 8, "updates_per_frame": 0.3}
-    trainer = build_trainer(RECIPES["dqn"](env="CartPole-v1", population=8, **small | changes))
+    small = {"width": 8, "frames_per_batch": 8, "updates_per_frame": 0.3, "population": 8}
+    trainer = build_trainer(RECIPES["dqn"](env="CartPole-v1", **small | changes))
     trainer.population.keep([0, 1, 2])
     trainer.loop.train_on_batch()
     return trainer
+
+
+def test_the_leaders_of_a_larger_population_inherit_no_more_updates():
+    with closing(narrowed_dqn(population=16)) as trainer:
+        ratio = trainer.population.tuned["updates_per_frame"]
+        assert ratio.values == pytest.approx([0.3, 1.05, 1.05])
 
 
 def test_the_clone_that_replaces_a_diverged_control_shares_the_updates_as_any_other():

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rlkit.collectors import Collector
+from rlkit.collectors.play import cuts_are_meant
 from rlkit.collectors.scores import info_of
 from rlkit.distributed.members.driver_copy import DriverCopy
 from rlkit.envs.info import InfoTable, fill_in
@@ -76,9 +77,10 @@ class ShardedEvaluator:
         row_of = {population.ids[row]: row for row in range(population.size)}
         wanted = set(row_of if members is None else (population.ids[row] for row in members))
         own, requests = driver_copy.by_shard(wanted), {}
+        setup = self._setup | {"cuts_are_meant": cuts_are_meant.get()}
         for shard, ids in own.items():
             most = max_frames if max_frames == math.inf else max_frames * len(ids) // len(wanted)
-            requests[shard] = ("evaluate", self._key, self._setup, ids, episodes, seed, most)
+            requests[shard] = ("evaluate", self._key, setup, ids, episodes, seed, most)
         returns = np.full((population.size, episodes), np.nan)
         self.frames, self.lengths, self.info = 0, np.zeros(returns.shape, np.int64), {}
         for shard, (totals, lengths, info, frames) in driver_copy.workers.ask(

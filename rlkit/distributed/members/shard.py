@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from rlkit.collectors.episodes import Episode
+from rlkit.collectors.play import cutting_on_purpose
 from rlkit.collectors.scores import info_of
 from rlkit.distributed.members.states import (
     State,
@@ -268,7 +269,8 @@ class Shard:
                 collector.policy.compete(setup["seats"])
             self._evaluator = key, collector.evaluator(env, **setup["options"])
         evaluator, rows = self._evaluator[1], [self._population.ids.index(m) for m in ids]
-        returns = evaluator(episodes, seed=seed, members=rows, max_frames=most)
+        with cutting_on_purpose(setup["cuts_are_meant"]):
+            returns = evaluator(episodes, seed=seed, members=rows, max_frames=most)
         info = {name: values[rows] for name, values in info_of(evaluator).items()}
         return returns[rows], evaluator.lengths[rows], info, evaluator.frames
 
