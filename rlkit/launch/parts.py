@@ -63,13 +63,17 @@ def make_actor_critic(config: NetworkSettings, env: PopulationEnv) -> tuple[Acto
 
 
 def make_actor_and_critics(
-    config: NetworkSettings, env: PopulationEnv, actor_type: Callable[..., A], critics: int
+    config: NetworkSettings,
+    env: PopulationEnv,
+    actor_type: Callable[..., A],
+    critics: int,
+    critics_type: Callable[..., Any] | None = None,
 ) -> tuple[A, Any]:
     """An actor, and an ensemble of that many critics of its actions."""
     for_actor, for_critics = make_encoders(config, env)
     spec = network_spec(config)
-    ensemble = DiscreteCritics if env.actions.kind == "discrete" else CriticEnsemble
-    return actor_type(for_actor, spec), ensemble(for_critics, spec, size=critics)
+    usual = DiscreteCritics if env.actions.kind == "discrete" else CriticEnsemble
+    return actor_type(for_actor, spec), (critics_type or usual)(for_critics, spec, size=critics)
 
 
 def stochastic_actor(env: PopulationEnv) -> Callable[..., Any]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from rlkit.modules import MLPSpec, ResidualSpec
+from rlkit.modules import LayerNormSpec, MLPSpec, ResidualSpec
 from rlkit.population import Choice, Range, Spec
 from rlkit.population.ranges import Interval
 from rlkit.runs.inputs import blaming
@@ -22,11 +22,11 @@ from rlkit.user_code import no_code_from_runs
 
 log = logging.getLogger(__name__)
 
-NETWORKS = {MLPSpec: "mlp", ResidualSpec: "residual"}
+NETWORKS = {MLPSpec: "mlp", LayerNormSpec: "layer_norm", ResidualSpec: "residual"}
 # Parts of the architecture that are also what sets one recipe apart from another.
 WITHIN_A_RECIPE = (
     *("dueling", "noisy", "distributional", "atoms", "v_min", "v_max"),
-    *("critics", "share_encoder"),
+    *("critics", "share_encoder", "scale_rewards"),
 )
 CRITICS = ("critic", "critics")
 MOST_CRITIC_WARMUP, CRITIC_WARMUP_SHARE = 5000, 0.1

@@ -3,10 +3,11 @@
 from rlkit.modules import items, slates  # noqa: F401 (Saved policies name their specs.)
 from rlkit.modules.actors import Actor, DeterministicActor, TanhGaussianActor
 from rlkit.modules.cnn import CNNSpec
-from rlkit.modules.critics import Critic, CriticEnsemble, DiscreteCritics
+from rlkit.modules.critics import Critic, CriticEnsemble, DiscreteCritics, DistributionalCritics
 from rlkit.modules.encoder import Encoder
 from rlkit.modules.exploration import GaussianNoise, OrnsteinUhlenbeckNoise
 from rlkit.modules.ladder import EpsilonLadder
+from rlkit.modules.layer_norm import LayerNormSpec
 from rlkit.modules.mlp import MLPSpec
 from rlkit.modules.module_passes import MemberLoop
 from rlkit.modules.network import Network
@@ -27,12 +28,14 @@ __all__ = [
     "CriticEnsemble",
     "DeterministicActor",
     "DiscreteCritics",
+    "DistributionalCritics",
     "EGreedy",
     "Encoder",
     "EpsilonLadder",
     "GRUSpec",
     "GaussianNoise",
     "LSTMSpec",
+    "LayerNormSpec",
     "MLPSpec",
     "MemberLoop",
     "MemberParameter",

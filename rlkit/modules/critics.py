@@ -7,9 +7,11 @@ from rlkit.envs import PopulationEnv
 from rlkit.modules.actions import Actions, JointActions
 from rlkit.modules.encoder import Encoder, as_encoder
 from rlkit.modules.estimator import CriticInputs
+from rlkit.modules.heads import ValueHead
 from rlkit.modules.mlp import MLPSpec
 from rlkit.modules.network import Network
 from rlkit.modules.policy import check_combinations, require_actions
+from rlkit.modules.q_network import ATOMS
 from rlkit.modules.specs import NetworkSpec
 from rlkit.modules.view import Observed
 from rlkit.population import Tunable
@@ -43,6 +45,8 @@ class Critic(nn.Module):
 class CriticEnsemble(nn.Module):
     """`size` estimates of Q(s, a) per member on one encoder, of shape `[member, critic, ...]`."""
 
+    _outputs = 1
+
     def __init__(
         self,
         env: PopulationEnv | Encoder,
@@ -58,7 +62,7 @@ class CriticEnsemble(nn.Module):
         population, actions = self.env.population, Actions(self.env.actions)
         self.scale = actions.scale.to(population.device)
         inputs = self.encoder.size + actions.size
-        self.network = Network(population, spec, inputs, 1, name="critics", copies=size)
+        self.network = Network(population, spec, inputs, self._outputs, name="critics", copies=size)
         self.network.critic_inputs = CriticInputs(self.encoder, has_action=True)
 
     def add_target(self) -> None:
@@ -77,14 +81,55 @@ class CriticEnsemble(nn.Module):
         training: bool | None = None,
     ) -> Tensor:
         """Each critic's value of `action`, in the env's units. The options are a `Network`'s."""
+        inputs = self._inputs(observation, action, target, frozen)
+        outputs = self.network.forward(
+            inputs, target=target, frozen=frozen, subset=subset, training=training
+        )
+        return self._values(outputs)
+
+    def _inputs(self, observation: Observed, action: Tensor, target: bool, frozen: bool) -> Tensor:
         features = self.encoder.forward(observation, target=target)
         if frozen and features.requires_grad:
             features = features.detach()
-        inputs = torch.cat([features, self.scale.inverse(action)], dim=-1)
-        values = self.network.forward(
-            inputs, target=target, frozen=frozen, subset=subset, training=training
-        )
-        return values.squeeze(-1)
+        return torch.cat([features, self.scale.inverse(action)], dim=-1)
+
+    def _values(self, outputs: Tensor) -> Tensor:
+        return outputs.squeeze(-1)
+
+
+class DistributionalCritics(CriticEnsemble):
+    """A `CriticEnsemble` whose critics give a distribution of returns. A call gives their means.
+
+    The returns are `atoms` evenly spaced values from `v_min` to `v_max`. The defaults suit the
+    rewards of `ScaleRewards`.
+    """
+
+    atoms: Tensor
+
+    def __init__(
+        self,
+        env: PopulationEnv | Encoder,
+        spec: Tunable[NetworkSpec] = MLPSpec(width=256),
+        *,
+        size: int = 2,
+        atoms: int = 51,
+        v_min: float = -5.0,
+        v_max: float = 5.0,
+    ) -> None:
+        ATOMS.check("atoms", atoms)
+        ValueHead(atoms=atoms, v_min=v_min, v_max=v_max)  # It checks the bounds.
+        self._outputs, self.v_min, self.v_max = atoms, v_min, v_max
+        super().__init__(env, spec, size=size)
+        returns = torch.linspace(v_min, v_max, atoms, device=self.env.population.device)
+        self.register_buffer("atoms", returns, persistent=False)
+        self.network.critic_inputs = CriticInputs(self.encoder, True, bounds=(v_min, v_max))
+
+    def logits(self, observation: Observed, action: Tensor, *, target: bool = False) -> Tensor:
+        """`[member, critic, ..., atom]`."""
+        return self.network.forward(self._inputs(observation, action, target, False), target=target)
+
+    def _values(self, outputs: Tensor) -> Tensor:
+        return outputs.softmax(-1) @ self.atoms
 
 
 class DiscreteCritics(nn.Module):

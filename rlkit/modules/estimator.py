@@ -22,6 +22,8 @@ class CriticInputs(NamedTuple):
 
     encoder: Encoder
     has_action: bool
+    bounds: tuple[float, float] | None = None
+    """The lowest and the highest atom, if its outputs are a distribution's logits."""
 
 
 class Estimator(nn.Module):
@@ -51,6 +53,9 @@ class Estimator(nn.Module):
     def value(self, inputs: Tensor) -> Tensor:
         """The critics' mean in the env's own rewards: one column, or one per discrete action."""
         values = torch.stack([on_rows(critic, inputs) for critic in self.critics])
+        if bounds := self.description["critic"].get("bounds"):
+            low, high = bounds
+            values = values.softmax(-1) @ torch.linspace(low, high, values.shape[-1])[:, None]
         return values.mean(0) * self.reward_unit
 
 
@@ -64,6 +69,8 @@ def add_estimator(
         about = {"spec": spec.to_json(), "inputs": critic.inputs, "outputs": critic.outputs}
         about["copies"] = min(critic.copies or 1, MOST_CRITICS)
         about["takes_action"] = critic.critic_inputs.has_action
+        if bounds := critic.critic_inputs.bounds:
+            about["bounds"] = list(bounds)
     unit = 1 / env.reward_scale
     for part in env.population.components.values():
         if getattr(part, "scales_rewards_of", None) is env:

@@ -34,11 +34,12 @@ class Stack(NamedTuple):
     copies: int
 
 
-def layout_of(specs: Sequence[Any], shapes: Shapes, bf16: bool) -> np.ndarray:
+def layout_of(specs: Sequence[Any], shapes: Shapes, bf16: bool, layer_norm: bool) -> np.ndarray:
     """A row for each MLP, with the first fields of the struct `Mlp` in `kernels/c/kernels.h`."""
     (width, inputs), (outputs,) = shapes["hidden.0.weight"], shapes["head.bias"]
-    padded, codes = (inputs, outputs, len(shapes) // 2 - 1, width), list(ACTIVATIONS)
-    rows = [(s.depth, s.width, s.skips, codes.index(s.activation), *padded, bf16) for s in specs]
+    common = inputs, outputs, len(shapes) // 2 - 1, width, bf16, layer_norm
+    codes = list(ACTIVATIONS)
+    rows = [(s.depth, s.width, s.skips, codes.index(s.activation), *common) for s in specs]
     return np.array(rows, np.int64)
 
 

@@ -94,7 +94,7 @@ class MLPPass(StackedPass[MLPFields]):
 
     @cached_property
     def layout(self) -> np.ndarray:
-        return layout_of(self.specs, self.shapes, self.bf16)
+        return layout_of(self.specs, self.shapes, self.bf16, layer_norm=False)
 
     def on(self, flat: Tensor) -> "StackedMLP":
         flat = (flat.detach() if flat.requires_grad else flat).contiguous()

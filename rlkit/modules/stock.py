@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Mapping
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from rlkit.envs.normalizer import CLIP, MemberNormalizer
 from rlkit.kernels import Unserved, why_uncompiled
 from rlkit.modules.encoder import Encoder
 from rlkit.modules.fused_mlp import Stack, threads_are_faster
+from rlkit.modules.layer_norm import LayerNormPass
 from rlkit.modules.network import Network
 from rlkit.modules.stacked_mlp import MLPPass
 from rlkit.modules.weights import ONLINE, TARGET
@@ -108,14 +109,16 @@ def stacks(
     result = []
     for block in network.blocks:
         stacked, online = network._pass(block, 1), block.planes[ONLINE]
-        if type(stacked) is not MLPPass:
+        if type(stacked) not in (MLPPass, LayerNormPass):
             raise Unserved(f"{network.name} has a spec that is no MLPSpec")
         if threads_are_faster(block.shapes["head.weight"][1]):
             raise Unserved("torch's threads are faster for so wide a network")
         gradient = None if gradients is None else new_gradient(block.parameter, gradients)
         targets = block.planes[TARGET] if target else None
         planes = online, targets, gradient
-        result.append(Stack(stacked.layout, block.member_array, *planes, block.copies))
+        result.append(
+            Stack(cast(MLPPass, stacked).layout, block.member_array, *planes, block.copies)
+        )
     return result
 
 

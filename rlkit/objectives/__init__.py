@@ -10,6 +10,7 @@ from rlkit.objectives.advantages import GAE, DiscountedReturns
 from rlkit.objectives.cql import CQLLoss, DiscreteCQLLoss
 from rlkit.objectives.curiosity import ICM
 from rlkit.objectives.discrete_sac import DiscreteSACLoss
+from rlkit.objectives.distributional_sac import DistributionalSACLoss
 from rlkit.objectives.dqn import DQNLoss
 from rlkit.objectives.imitation import BCLoss, IQLLoss
 from rlkit.objectives.policy_gradient import PolicyGradientLoss
@@ -32,6 +33,7 @@ __all__ = [
     "DiscountedReturns",
     "DiscreteCQLLoss",
     "DiscreteSACLoss",
+    "DistributionalSACLoss",
     "HardUpdate",
     "IQLLoss",
     "KLPenaltyPPOLoss",

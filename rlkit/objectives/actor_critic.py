@@ -104,11 +104,14 @@ class ActorCriticLoss(nn.Module):
         action = batch.get("action")
         next_noise, noise = self._draw_noise(batch, action)
         target, view = self.target(batch, next_noise), View(batch)
-        terms = {"loss_qvalue": critic_loss(self.critics(view, action), target, batch)}
+        terms = {"loss_qvalue": self._critic_loss(batch, view, target)}
         if self._turns.take().any():
             # Only the critics train an encoder that they share with the actor.
             terms.update(self._actor_terms(batch, view.detach(), noise))
         return unchecked(terms, (len(action),))
+
+    def _critic_loss(self, batch: TensorDictBase, view: View, target: Tensor) -> Tensor:
+        return critic_loss(self.critics(view, batch.get("action")), target, batch)
 
     def _draw_noise(self, batch: TensorDictBase, action: Tensor) -> tuple[Tensor | None, ...]:
         """The noise for the action at the next observation, and for that at this one."""

@@ -10,6 +10,8 @@ from torch import Tensor
 
 log = logging.getLogger(__name__)
 
+WIDEN = "Widen the bounds to hold the discounted returns, or lower reward_scale."
+
 
 def shifted_atoms(reward: Tensor, terminated: Tensor, atoms: Tensor, gamma: Tensor) -> Tensor:
     """r + gamma z for each atom z. All arguments but `atoms` have a last dimension of 1."""
@@ -42,16 +44,22 @@ class SupportWatch:
 
     EVERY, STREAK, SHARE = 20, 10, 0.15
 
-    def __init__(self, low: float, high: float) -> None:
-        self.low, self.high = low, high
+    def __init__(self, low: float, high: float, advice: str = WIDEN) -> None:
+        self.low, self.high, self._advice = low, high, advice
         self._updates = self._streak = 0
         self._share: Tensor | None = None
 
     def observe(self, returns: Tensor, probabilities: Tensor) -> None:
+        if self.is_due():
+            self.note(share_outside(returns, probabilities, self.low, self.high).flatten(1).mean(1))
+
+    def is_due(self) -> bool:
+        """Count an update. Returns whether its targets are to be looked at."""
         self._updates += 1
-        if self._updates % self.EVERY or self._streak >= self.STREAK:
-            return
-        shares = share_outside(returns, probabilities, self.low, self.high).flatten(1).mean(1)
+        return not self._updates % self.EVERY and self._streak < self.STREAK
+
+    def note(self, shares: Tensor) -> None:
+        """Take each member's share of probability that lies outside."""
         if self._share is None:
             self._share = torch.zeros((), pin_memory=shares.is_cuda)
         # The host does not wait for an accelerator, and so may read the share of an earlier look.
@@ -60,6 +68,6 @@ class SupportWatch:
         if self._streak == self.STREAK:
             log.warning(
                 f"{share:.0%} of the targets' probability keeps falling outside v_min={self.low:g} "
-                f"to v_max={self.high:g}, where it is clipped, so those values are wrong. Widen "
-                "the bounds to hold the discounted returns, or lower reward_scale."
+                f"to v_max={self.high:g}, where it is clipped, so those values are wrong. "
+                + self._advice
             )

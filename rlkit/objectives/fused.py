@@ -19,6 +19,7 @@ from rlkit.modules.actions import ActionScale
 from rlkit.modules.actors import LOG_STD_RANGE
 from rlkit.modules.network import check_rows
 from rlkit.modules.stock import Scaling, require_stock, stacks
+from rlkit.objectives.distributional_sac import DistributionalSACLoss
 from rlkit.objectives.dqn import DISTANCES, DQNLoss
 from rlkit.objectives.kernel_sample import Features, Fused, KernelSample
 from rlkit.objectives.ppo import ClipPPOLoss
@@ -140,6 +141,9 @@ class _SAC:
         self._actor, self._critics = loss.actor.network, loss.critics.network
         self._features = Features(loss.actor.encoder), Features(loss.critics.encoder)
         self._dims, self._to_unit = loss.actor.actions.size, _to_unit(loss.critics.scale)
+        self._watch = loss._watch if isinstance(loss, DistributionalSACLoss) else None
+        if self._watch is None and self._critics.outputs > 1:
+            raise Unserved("the kernel fits distributional critics only by cross-entropy")
 
     def __call__(self, batch: TensorDictBase, skips_resting: bool) -> Fused:
         loss, (for_actor, for_critics) = self._loss, self._features
@@ -151,7 +155,11 @@ class _SAC:
         # Where no actor learns it gets no gradient, so Adam leaves it alone.
         actor_learns = bool(np.count_nonzero(due))
         log_alpha, log_alpha_gradient = sample.parameter(self._log_alpha, learns=actor_learns)
+        watch, outside = self._watch, np.empty(sample.members, np.float32)
         compiled.sac(
+            v_min=watch.low if watch else 0.0,
+            v_max=watch.high if watch else 0.0,
+            outside=outside,
             actor=stacks(self._actor, sample.gradients if actor_learns else None),
             critics=stacks(self._critics, sample.gradients, target=True),
             actor_features=for_actor.of(view, sample.size),
@@ -172,6 +180,8 @@ class _SAC:
             **sample.arguments,
         )
         loss._turns.count(due)
+        if watch and watch.is_due():
+            watch.note(torch.from_numpy(outside))
         return sample.result(self.TERMS if actor_learns else self.TERMS[:1])
 
 
@@ -180,4 +190,5 @@ KERNELS: dict[type, Callable[[Any], Kernel]] = {
     ClipPPOLoss: _PPO,
     SACLoss: _SAC,
     REDQLoss: _SAC,
+    DistributionalSACLoss: _SAC,
 }

@@ -43,5 +43,8 @@ class Peers(Protocol):
     def average(self, gradients: Sequence[Tensor]) -> None:
         """Replace each gradient, in place, with its mean over the learners."""
 
+    def highest(self, values: Tensor) -> Tensor:
+        """Each entry's maximum over the learners."""
+
     def pooling(self, moments: Moments) -> AbstractContextManager[None]:
         """When the block ends, `moments` hold what it has added to them on every learner."""

@@ -9,7 +9,7 @@ from rlkit.population import Integer, Tunable
 from rlkit.population.ranges import COUNT
 from rlkit.recipes.sac import SACConfig
 from rlkit.recipes.sac import build as build_sac
-from rlkit.settings.fields import shared
+from rlkit.settings.fields import fixed, shared
 from rlkit.settings.registry import register_recipe
 from rlkit.trainers import Trainer
 
@@ -27,6 +27,9 @@ class REDQConfig(SACConfig):
     actor_every: Tunable[int] = 20
     critics: int = 10
     width: Tunable[int] = Integer(32, 128, log=True, default=64)
+
+    distributional: bool = fixed(False)
+    atoms: int = fixed(51)
 
     subset: int = shared(2, "Random critics whose minimum is the target", COUNT)
 

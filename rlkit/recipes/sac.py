@@ -2,16 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+
+from torch import nn
 
 from rlkit.envs import PopulationEnv
+from rlkit.errors import UsageError
 from rlkit.launch.parts import make_actor_and_critics, replay_trainer, stochastic_actor
-from rlkit.objectives import DiscreteSACLoss, SACLoss
+from rlkit.modules import DistributionalCritics
+from rlkit.modules.q_network import ATOMS
+from rlkit.objectives import DiscreteSACLoss, DistributionalSACLoss, SACLoss
 from rlkit.population import Tunable, Uniform
 from rlkit.population.ranges import COUNT, NUMBER, POSITIVE
 from rlkit.settings.fields import shared, tunable
 from rlkit.settings.registry import register_recipe
 from rlkit.settings.replay import ContinuousControlSettings
-from rlkit.trainers import Trainer
+from rlkit.trainers import ScaleRewards, Trainer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,14 +34,25 @@ class SACConfig(ContinuousControlSettings):
     actor_every: Tunable[int] = tunable(1, "Critic updates per actor update", COUNT)
     alpha_init: float = shared(0.2, "The first temperature", POSITIVE)
     critics: int = shared(2, "Critics per member", COUNT)
+    scale_rewards: bool = shared(False, "Divide rewards by the largest discounted return so far")
+    distributional: bool = shared(False, "Learn distributions of returns. It scales the rewards")
+    atoms: int = shared(51, "The returns in such a distribution", ATOMS)
 
 
 @register_recipe("sac", SACConfig, actions=["continuous", "discrete"])
 def build(
     config: SACConfig, env: PopulationEnv, *, make_loss: Callable[..., SACLoss] | None = None
 ) -> Trainer:
-    actor, critics = make_actor_and_critics(config, env, stochastic_actor(env), config.critics)
-    usual = DiscreteSACLoss if env.actions.kind == "discrete" else SACLoss
+    is_discrete = env.actions.kind == "discrete"
+    if config.distributional and is_discrete:
+        raise UsageError("Distributional sac needs continuous actions. Try rainbow.")
+    ensemble = partial(DistributionalCritics, atoms=config.atoms) if config.distributional else None
+    actor, critics = make_actor_and_critics(
+        config, env, stochastic_actor(env), config.critics, ensemble
+    )
+    usual: Callable[..., nn.Module] = DiscreteSACLoss if is_discrete else SACLoss
+    if config.distributional:
+        usual = DistributionalSACLoss
     loss = (make_loss or usual)(
         actor,
         critics,
@@ -44,4 +61,7 @@ def build(
         target_entropy=config.target_entropy,
         actor_every=config.actor_every,
     )
-    return replay_trainer(config, actor, loss)
+    trainer = replay_trainer(config, actor, loss)
+    if config.scale_rewards or config.distributional:
+        ScaleRewards(trainer.modules["replay"], gamma=config.gamma).register(trainer)
+    return trainer

@@ -24,7 +24,7 @@ from rlkit.modules.weights import Entry, MemberWeights, find_weights
 from rlkit.multiagent import Team
 from rlkit.population import Population, Row
 from rlkit.runs.origin import STATISTICS, Origin, kind_of
-from rlkit.trainers import Trainer
+from rlkit.trainers import ScaleRewards, Trainer
 
 SHAPING = ("frame_stack", "pixels", "image_size", "grey", "drop_fields", "wrappers")
 # The rewards may have changed, so their old statistics must not outweigh the new for long.
@@ -77,6 +77,10 @@ def _in_new_units(origin: Origin, store: MemberWeights, trainer: Trainer) -> Out
     if estimator is None or not (isinstance(store, Network) and store.name == "critics"):
         return None
     ratio = estimator.reward_unit * getattr(trainer.collector.env, "reward_scale", 1.0)
+    for part in trainer.population.components.values():
+        if isinstance(part, ScaleRewards):
+            part.start_at(ratio)
+            return None
     if math.isclose(ratio, 1):
         return None
     return OutputMap(ratio * torch.eye(store.outputs), torch.zeros(store.outputs), None)

@@ -6,7 +6,15 @@ from typing import ClassVar
 
 from rlkit.envs import PopulationEnv
 from rlkit.errors import UsageError
-from rlkit.modules import CNNSpec, GRUSpec, LSTMSpec, MLPSpec, NetworkSpec, ResidualSpec
+from rlkit.modules import (
+    CNNSpec,
+    GRUSpec,
+    LayerNormSpec,
+    LSTMSpec,
+    MLPSpec,
+    NetworkSpec,
+    ResidualSpec,
+)
 from rlkit.modules.activations import ACTIVATIONS
 from rlkit.population import Choice, Integer, Spec, Tunable
 from rlkit.population.ranges import COUNT, WHOLE
@@ -28,7 +36,7 @@ class NetworkSettings(RecipeConfig):
     }
 
     network: str = NETWORK.shared(
-        "mlp", "An MLP, or residual blocks with layer norm", ("mlp", "residual")
+        "mlp", "An MLP, one with layer norm, or residual blocks", ("mlp", "layer_norm", "residual")
     )
     depth: Tunable[int] = NETWORK.tunable(2, "Hidden layers, or residual blocks", COUNT)
     width: Tunable[int] = NETWORK.tunable(64, "Units in a hidden layer", COUNT)
@@ -69,8 +77,9 @@ def describe_network(config: NetworkSettings) -> NetworkSpec:
     """The main network's spec, with ranges where the settings have them."""
     if (recipe := getattr(config, "recipe", None)) and recipe.network is not None:
         return recipe.network(config)
-    if config.network == "mlp":
-        return MLPSpec(config.depth, config.width, config.activation, config.skips)
+    if config.network != "residual":
+        kind = MLPSpec if config.network == "mlp" else LayerNormSpec
+        return kind(config.depth, config.width, config.activation, config.skips)
     if config.skips:
         raise UsageError("skips is for the mlp network: every residual block has its own.")
     return ResidualSpec(config.depth, config.width, config.activation, config.expansion)

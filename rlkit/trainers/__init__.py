@@ -7,6 +7,7 @@ from rlkit.trainers.fused_update import FusedUpdate
 from rlkit.trainers.hindsight import Hindsight
 from rlkit.trainers.logs import Log
 from rlkit.trainers.progress import ProgressBar
+from rlkit.trainers.reward_scaling import ScaleRewards
 from rlkit.trainers.rewards import NormalizeRewards
 from rlkit.trainers.sampling import Minibatches, Replay
 from rlkit.trainers.shared_rollouts import SharedRollouts
@@ -30,6 +31,7 @@ __all__ = [
     "OpHandle",
     "ProgressBar",
     "Replay",
+    "ScaleRewards",
     "SharedRollouts",
     "StopAfter",
     "StopIfBelow",

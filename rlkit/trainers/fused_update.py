@@ -19,9 +19,9 @@ CLOCKS["post_optim_complete_log"] = "pre_optim_steps"
 class FusedUpdate(Update):
     """An `Update` that gets the loss and its gradient from one call of a compiled kernel.
 
-    There are kernels for `DQNLoss`, `ClipPPOLoss`, `SACLoss` and `REDQLoss` on MLPs. With anything
-    else it does just what `Update` does. Optimisers and ops work alike either way. To learn in
-    another way, subclass `Update`, and not this.
+    There are kernels for `DQNLoss`, `ClipPPOLoss`, and the SAC losses for continuous actions, on
+    MLPs. With anything else it does just what `Update` does. Optimisers and ops work alike either
+    way. To learn in another way, subclass `Update`, and not this.
 
     Attributes:
         eager_reason: Why the last update did not use such a kernel; None if it did.

@@ -15,6 +15,20 @@ from rlkit.population.ranges import FRACTION
 from rlkit.trainers.trainer import Trainer
 
 
+def discounted_returns(batch: TensorDictBase, gamma: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """G[t] = r[t] + gamma G[t-1] within each episode, from each env slot's G `before` the batch."""
+    returns = batch.get(("next", "reward")).squeeze(-1).cpu().numpy().astype(float)
+    carried = gamma[:, None, None] * ~batch.get("is_init").squeeze(-1).cpu().numpy()
+    if (mask := batch.get(MASK, None)) is not None:
+        # A masked step leaves its env slot's open return as it is.
+        present = mask.cpu().numpy()
+        returns, carried = np.where(present, returns, 0), np.where(present, carried, 1)
+    for time in range(returns.shape[-1]):
+        returns[..., time] += carried[..., time] * before
+        before = returns[..., time]
+    return returns
+
+
 class NormalizeRewards(RowHolder):
     """Divides each member's rewards by the running standard deviation of its discounted return.
 
@@ -44,17 +58,11 @@ class NormalizeRewards(RowHolder):
 
     def __call__(self, batch: TensorDictBase) -> None:
         reward, mask = batch.get(("next", "reward")), batch.get(MASK, None)
-        goes_on = ~batch.get("is_init").squeeze(-1).cpu().numpy()
-        carried = self.gamma.array()[:, None, None] * goes_on
         if mask is not None:
-            # A masked step leaves its env slot's open return as it is.
             reward = reward.where(mask.unsqueeze(-1), 0)
-            carried = np.where(mask.cpu().numpy(), carried, 1)
-        returns = reward.squeeze(-1).cpu().numpy().astype(float)
-        self._fit(returns.shape[1])
-        for time in range(returns.shape[-1]):
-            returns[..., time] += carried[..., time] * self._open
-            self._open = returns[..., time]
+        self._fit(reward.shape[1])
+        returns = discounted_returns(batch, self.gamma.array(), self._open)
+        self._open = returns[..., -1]
         values = torch.from_numpy(returns).view(len(returns), -1, 1)
         # The scale includes these very rewards, so learners must pool their statistics at once.
         peers = self._population.peers

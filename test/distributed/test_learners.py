@@ -84,6 +84,12 @@ def test_each_learner_has_its_own_episodes_and_exploration(outcomes):
     assert (one["action"] != other["action"]).float().mean() > 0.3
 
 
+def test_the_learners_scale_their_rewards_alike(outcomes):
+    rows = [each["state"]["population"]["rows"]["0"] for each in outcomes("unbroken")]
+    first, second = (row["reward_scaling"] for row in rows)
+    assert first["divisor"] == second["divisor"] != 1 and first["returns"] != second["returns"]
+
+
 def test_ctrl_c_on_any_rank_stops_all_and_they_resume_bit_for_bit(outcomes):
     assert [(e["stop_reason"], e["frames"]) for e in outcomes("stopped")] == [("Ctrl-C", 48)] * 2
     for name in "resumed", "reloaded":

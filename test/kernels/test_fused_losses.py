@@ -12,6 +12,7 @@ from support.kernels import INSTRUCTION_SETS, needs_kernels
 from support.spaces import NESTED_ACTION, Masked, Strict, vectorised
 from support.training import Signs, poison, stores, weights
 
+from rlkit.modules import LayerNormSpec
 from rlkit.population import Choice, Integer, LogUniform
 from rlkit.recipes import RECIPES, build_trainer
 
@@ -42,6 +43,11 @@ CASES = {
     "ppo filler steps": ("ppo", vectorised(Strict), ROLLOUT),
     "sac": ("sac", partial(Signs, continuous=True), REPLAY | {"batch_size": 64}),
     "sac prioritized": ("sac", BOX, REPLAY | PRIORITIZED | {"critics": 3}),
+    "sac distributional": (
+        "sac",
+        BOX,
+        REPLAY | PRIORITIZED | {"distributional": True, "atoms": 19},
+    ),
     "redq": ("redq", BOX, REPLAY | {"critics": 4, "actor_every": Integer(2, 3)}),
 }
 
@@ -127,8 +133,9 @@ class Shadow:
         self.compared += 1
 
 
-def check(case):
-    with closing(build(case, fused=False)) as eager, closing(build(case)) as fused:
+def check(case, **changes):
+    built = (closing(build(case, fused=each, **changes)) for each in (False, True))
+    with next(built) as eager, next(built) as fused:
         shadow = Shadow(eager, fused)
         eager.train()
     assert shadow.compared >= 3
@@ -146,7 +153,14 @@ def test_the_other_instruction_sets_give_them_too(use_build, name, case):
     check(case)
 
 
-@pytest.mark.parametrize("case", ["dqn", "ppo box", "sac"])
+@pytest.mark.parametrize("name", INSTRUCTION_SETS)
+def test_layer_norm_gives_them_too(use_build, name):
+    use_build(name)
+    specs = [LayerNormSpec(**spec.fields()) for spec in MIXED]
+    check("sac distributional", specs=specs, network="layer_norm")
+
+
+@pytest.mark.parametrize("case", ["dqn", "ppo box", "sac", "sac distributional"])
 def test_a_member_that_diverges_stays_so_and_harms_no_other(case):
     ends = []
     for poisoned in False, True:

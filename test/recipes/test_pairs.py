@@ -110,10 +110,17 @@ def test_a_pair_trains_every_network_and_gives_a_legal_policy(recipe, first, sec
     play(rlkit.load_policy(tmp_path), config.env())
 
 
-@pytest.mark.parametrize("recipe", SINGLE)
-def test_all_at_once_evolve_and_resume_bit_for_bit(recipe, tmp_path):
+DISTRIBUTIONAL_SAC = {"env": partial(Everything, True), "network": "layer_norm"}
+DISTRIBUTIONAL_SAC |= {"distributional": True, "atoms": 5}
+
+
+@pytest.mark.parametrize(
+    ("recipe", "changes"), [*((recipe, {}) for recipe in SINGLE), ("sac", DISTRIBUTIONAL_SAC)]
+)
+def test_all_at_once_evolve_and_resume_bit_for_bit(recipe, changes, tmp_path):
     # Beside the control, two must be left, so that one of them is sure to be replaced.
     config = replace(config_with(recipe, features_of(recipe)), population=4, final_population=3)
+    config = replace(config, **changes)
     whole = train(config, tmp_path / "whole")
 
     def crash(trainer):

@@ -129,13 +129,15 @@ def test_an_offline_run_goes_on_online_and_its_policy_fills_the_buffer(
     torch.testing.assert_close(batches[0]["action"], offline(batches[0]["observation"]))
 
 
-@pytest.mark.parametrize("task", [DISCRETE, CONTINUOUS])
-def test_critics_keep_their_values_on_another_scale_of_rewards(runs, tmp_path, task):
+@pytest.mark.parametrize(
+    ("task", "scales"), [(DISCRETE, False), (CONTINUOUS, False), (CONTINUOUS, True)]
+)
+def test_critics_keep_their_values_on_another_scale_of_rewards(runs, tmp_path, task, scales):
     env = task(tmp_path)
     origin = trained("iql", tmp_path / "offline", data=runs("sac", **env), **env, env_kwargs={})
     offline = load_policy(origin)
     assert offline.module.estimator.reward_unit != 1
-    with started("sac", origin, reward_scale=3.0, **env) as trainer:
+    with started("sac", origin, reward_scale=3.0, scale_rewards=scales, **env) as trainer:
         online = SavedPolicy(trainer.population[0].module(), 0, None, 0)
     seen = offline.observation_space.sample() * 0
     assert online.value(seen) == pytest.approx(offline.value(seen), 1e-4)

@@ -45,6 +45,12 @@ def as_batch(**entries):
     return TensorDict({k: torch.as_tensor(v)[None] for k, v in entries.items()}, [1, len(SEEN)])
 
 
+def test_a_distributional_critic_learns_its_mean_in_the_envs_rewards(tmp_path):
+    own = {"distributional": True, "network": "layer_norm", "lr": 0.05, "updates_per_frame": 2}
+    _, policy = trained("sac", Box(-1, 1, (1,)), tmp_path, frames=96, reward_scale=0.5, **own)
+    assert policy.value(SEEN) == pytest.approx(30, rel=0.03)
+
+
 def test_probabilities_and_samples_are_the_actors_and_values_are_in_the_envs_rewards(tmp_path):
     actions = Dict(gear=MultiDiscrete([2, 3], start=[5, 0]), push=Box(-9, 9, (1,)))
     loss, policy = trained("ppo", actions, tmp_path, frames=320, lr=0.05, reward_scale=0.5)

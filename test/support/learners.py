@@ -36,6 +36,7 @@ JOINED = {
 }
 SAC = {"env": lambda: Drifting(lopsided_box()), "init_random_frames": 8, "batch_size": 4}
 SAC |= {"updates_per_frame": 0.25, "buffer_size": 200, "frames": 96, "frames_per_batch": 8}
+SAC |= {"scale_rewards": True}
 
 
 def tiny(recipe, **settings):

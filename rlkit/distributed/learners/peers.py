@@ -22,7 +22,7 @@ class MomentsRow:
 
 
 class LearnerPeers:
-    """A population's `peers`. `Adam` and `NormalizeRewards` call it while learners train."""
+    """A population's `peers`. `Adam` and the hooks that scale rewards call it."""
 
     def __init__(self, group: LearnerGroup) -> None:
         self.group = group
@@ -39,6 +39,9 @@ class LearnerPeers:
             parts = flat.div_(self.group.size).split([each.numel() for each in gradients])
             for gradient, part in zip(gradients, parts, strict=True):
                 gradient.copy_(part.view_as(gradient))
+
+    def highest(self, values: Tensor) -> Tensor:
+        return -self.group.least(-values)
 
     @contextmanager
     def pooling(self, *moments: Moments) -> Iterator[None]:

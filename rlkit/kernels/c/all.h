@@ -15,8 +15,10 @@ BEGIN_TARGET(TARGET)
 
 #include "vector.h"
 #include "product.h"
+#include "norm.h"
 #include "mlp.h"
 #include "samples.h"
+#include "atoms.h"
 #include "dqn.h"
 #include "ppo.h"
 #include "sac.h"

@@ -8,7 +8,7 @@
 /* Far above any real size, and low enough that no count of parameters overflows. */
 #define LARGEST_SIDE (1 << 24)
 #define LARGEST_DEPTH (1 << 12)
-#define LAYOUT_COLUMNS 9
+#define LAYOUT_COLUMNS 10
 
 struct Held {
     Held *next;
@@ -175,7 +175,7 @@ const int64_t *indices(Call *call, PyObject *given, const char *name, size limit
 static Mlp described(Call *call, const int64_t *row, size parameters) {
     for (int column = 0; column < LAYOUT_COLUMNS; column++)
         require(call, row[column] >= 0 && row[column] <= LARGEST_SIDE, "a layout is out of range");
-    Mlp mlp = {row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7], row[8]};
+    Mlp mlp = {row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7], row[8], row[9]};
     require(call,
             !call->failed && mlp.skips < mlp.depth && mlp.depth <= mlp.padded_depth &&
                 mlp.padded_depth <= LARGEST_DEPTH && mlp.width && mlp.width <= mlp.padded_width &&

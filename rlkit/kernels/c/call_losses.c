@@ -158,8 +158,9 @@ KERNEL_CALL(sac) {
     Networks actor = networks(call, "actor", members, false, any_due);
     Networks critics = networks(call, "critics", members, true, true);
     size dims = actor.outputs / 2, seen = critics.inputs - dims, log_alphas, chosen = 0;
-    require(call, actor.copies == 1 && actor.outputs == 2 * dims && critics.outputs == 1 &&
-                      seen >= 0, "a network has the wrong size");
+    require(call, actor.copies == 1 && actor.outputs == 2 * dims && seen >= 0,
+            "a network has the wrong size");
+    float *outside = zeroed(call, "outside", critics.outputs > 1 ? 0 : OPTIONAL, members);
     const float *for_actor = scaled(call, "actor_features", members, count, actor.inputs);
     const float *for_next = scaled(call, "actor_next_features", members, count, actor.inputs);
     const float *for_critics = scaled(call, "critic_features", members, count, seen);
@@ -175,6 +176,7 @@ KERNEL_CALL(sac) {
         subset == Py_None ? NULL : indices(call, subset, "targets", critics.copies, &chosen);
     require(call, log_alphas >= members && (!targets || chosen >= members), "a row is missing");
     SacTask task = {
+        .support = {critics.outputs, number(call, "v_min"), number(call, "v_max")},
         .critic_count = critics.copies,
         .lowest_log_std = number(call, "lowest_log_std"),
         .highest_log_std = number(call, "highest_log_std"),
@@ -198,6 +200,7 @@ KERNEL_CALL(sac) {
         task.log_alpha = log_alpha[m * (log_alphas / members)];
         task.log_alpha_gradient = ROW(log_alpha_gradient, m, log_alphas / members);
         task.target_entropy = target_entropy[m];
+        task.outside = ROW(outside, m, 1);
         task.actor_learns = due[m];
         float terms[SAC_TERMS];
         require_memory(call, kernels->sac(&task, terms));

@@ -23,6 +23,7 @@ enum { RELU, TANH, ELU, LEAKY_RELU, SILU, GELU, ACTIVATION_COUNT };
 typedef struct {
     size depth, width, skips, activation, inputs, outputs, padded_depth, padded_width;
     bool bf16;
+    bool layer_norm; /* Before the activation of each hidden layer that is no skip. */
     const float *weights;
     const float *target; /* Optional. */
     float *gradient;     /* Optional. Kernels add to it. */
@@ -93,8 +94,16 @@ typedef struct {
 
 enum { PPO_OBJECTIVE, PPO_KL, PPO_ENTROPY_LOSS, PPO_CRITIC, PPO_ENTROPY, PPO_TERMS };
 
+/* Evenly spaced returns. With one atom, a critic's output is a plain value. */
+typedef struct {
+    size atoms;
+    float low, high;
+} Support;
+
 typedef struct {
     Transitions steps;
+    Support support;
+    float *outside; /* Written: the share of the targets' probability that misses the support. */
     const Mlp *actor, *critics;
     size critic_count, target_count;
     const int64_t *targets; /* Optional: the critics whose minimum is the target. */
@@ -158,12 +167,13 @@ static inline size parameter_count(const Mlp *mlp) {
 }
 
 /* A tape is what the backward pass needs of one panel: its input, and each layer's output. If the
- * activation's slope cannot be had from those outputs, each has a second panel to get it from. */
+ * slopes cannot be had from those outputs, each has a second panel to get them from. With layer
+ * norm, a row for each layer follows, of what the samples were multiplied by. */
 static inline size panels_per_layer(const Mlp *mlp) {
-    return mlp->skips || mlp->activation >= SILU ? 2 : 1;
+    return mlp->skips || mlp->layer_norm || mlp->activation >= SILU ? 2 : 1;
 }
 
 static inline size tape_floats(const Mlp *mlp) {
-    return panel_floats(mlp->inputs) +
-           mlp->depth * panels_per_layer(mlp) * panel_floats(mlp->width);
+    size each = panels_per_layer(mlp) * panel_floats(mlp->width) + mlp->layer_norm * PANEL;
+    return panel_floats(mlp->inputs) + mlp->depth * each;
 }

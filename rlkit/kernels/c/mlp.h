@@ -97,8 +97,8 @@ static void apply_slope(size activation, const float *kept, float *gradient, siz
 typedef struct {
     size inputs, outputs, row;
     size weight, bias;
-    size input, kept, output;
-    bool is_skip, bf16;
+    size input, kept, output, factors;
+    bool is_skip, is_normalized, bf16;
 } Layer;
 
 /* The layer `depth` is the head. */
@@ -118,6 +118,8 @@ static Layer layer_of(const Mlp *mlp, size index) {
     layer.bias = layer.weight + layer.row * (is_head ? mlp->outputs : mlp->padded_width);
     layer.input = index ? layer.kept - panel : 0;
     layer.output = layer.kept + each - panel;
+    layer.is_normalized = mlp->layer_norm && !is_head && !layer.is_skip;
+    layer.factors = tape_floats(mlp) - (index + 1) * PANEL;
     return layer;
 }
 
@@ -135,7 +137,9 @@ static void forward_panel(const Mlp *mlp, const float *weights, float *tape, siz
             .result = kept, .result_row = PANEL, .bias = weights + layer.bias, .bf16 = layer.bf16,
         });
         if (index == mlp->depth) break;
-        float *output = tape + layer.output, *active = mlp->activation >= SILU ? output : kept;
+        if (layer.is_normalized) normalize(kept, tape + layer.factors, mlp->width, count);
+        float *output = tape + layer.output;
+        float *active = mlp->activation >= SILU || layer.is_normalized ? output : kept;
         activate(mlp->activation, kept, active, mlp->width, count);
         if (layer.is_skip) {
             EACH_VECTOR(at, mlp->width, count)
@@ -191,11 +195,16 @@ static void backward_panel(const Mlp *mlp, const float *tape, size count, float 
     for (size index = mlp->depth; index >= 0; index--) {
         Layer layer = layer_of(mlp, index);
         if (layer.is_skip) memcpy(below, above, sizeof(float) * mlp->width * PANEL);
-        if (index < mlp->depth)
-            apply_slope(mlp->activation, tape + layer.kept, above, mlp->width, count);
+        if (index < mlp->depth) {
+            size at = layer.is_normalized && mlp->activation < SILU ? layer.output : layer.kept;
+            apply_slope(mlp->activation, tape + at, above, mlp->width, count);
+        }
+        if (layer.is_normalized)
+            back_through_norm(tape + layer.kept, tape + layer.factors, above, mlp->width, count);
         if (gradient)
             add_row_sums(above, layer.outputs, round_up(count, LANES), gradient + layer.bias);
-        bool is_sparse = mlp->activation == RELU && index && index < mlp->depth && !layer.bf16;
+        bool is_sparse = mlp->activation == RELU && index && index < mlp->depth && !layer.bf16 &&
+                         !layer.is_normalized;
         size *live = is_sparse ? work->live : NULL;
         size units = live ? keep_live_rows(above, layer.outputs, count, live) : layer.outputs;
         if (gradient) add_weight_gradient(&layer, tape, above, units, live, count, gradient, work);

@@ -1,4 +1,5 @@
-/* SACLoss or REDQLoss and its gradient, for one member. objectives/sac.py has the equations.
+/* SACLoss, REDQLoss or DistributionalSACLoss and its gradient, for one member. The docstrings of
+ * those classes have the equations.
  *
  * Each network sees all samples before the next one starts, so that its weights stay in the cache.
  */
@@ -12,6 +13,7 @@ typedef struct {
     float *own_slope;   /* [dim], for one panel only. */
     float *outputs;     /* [2 dim]: the actor's means and log standard deviations. */
     float *noise;       /* [dim] */
+    float *returns;     /* [atom]: the probabilities of a distributional critic's target. */
     float *actor_tapes; /* A tape. */
 } Draws;
 
@@ -41,37 +43,106 @@ static void draw_actions(const SacTask *task, const float *features, const float
     }
 }
 
-/* One panel's values of the drawn actions, in `work->outputs`. */
-static void value_draws(const Mlp *critic, const float *weights, const float *features,
-                        const Draws *draws, size first, Workspace *work) {
+/* One panel's values of the drawn actions. Any probabilities are left in `work->outputs`. */
+static void value_draws(const SacTask *task, const Mlp *critic, const float *weights,
+                        const float *features, const Draws *draws, size first, float *values,
+                        Workspace *work) {
     size own = smaller(PANEL, draws->count - first), seen = critic->inputs - draws->dims;
     to_panel(work->tape, features + first * seen, own, seen);
     memcpy(work->tape + seen * PANEL, draws->action + first * draws->dims,
            sizeof(float) * draws->dims * PANEL);
-    forward_panel(critic, weights, work->tape, own, work->outputs);
+    bool is_plain = task->support.atoms == 1;
+    forward_panel(critic, weights, work->tape, own, is_plain ? values : work->outputs);
+    if (!is_plain) softmax_over_atoms(task->support, work->outputs, own, values, NULL);
 }
 
-/* Leaves the critics' targets in `draws->value`. */
+/* Turns the next observations' distributions in `draws->returns` into the targets. */
+static void project_targets(const SacTask *task, Draws *draws, float alpha, Workspace *work) {
+    const Transitions *steps = &task->steps;
+    size atoms = task->support.atoms;
+    for (size first = 0; first < draws->count; first += PANEL) {
+        float *targets = draws->returns + first * atoms;
+        memcpy(work->outputs, targets, sizeof(float) * atoms * PANEL);
+        clear_panel(targets, atoms);
+        for (size i = 0; i < smaller(PANEL, draws->count - first); i++) {
+            size at = first + i;
+            float shift = td_target(steps, at, -alpha * draws->log_prob[at]);
+            float factor = steps->terminated[at] ? 0 : steps->discount[at * steps->discount_step];
+            float missed = project(task->support, work->outputs + i, shift, factor, targets + i);
+            *task->outside += missed / draws->count;
+        }
+    }
+}
+
+/* Leaves the critics' targets in `draws->value`, or in `draws->returns`. */
 static void soft_targets(const SacTask *task, Draws *draws, float alpha, Workspace *work) {
+    size atoms = task->support.atoms;
     draw_actions(task, task->actor_next_features, task->next_noise, draws, false, work);
     for (size n = 0; n < task->target_count; n++) {
         const Mlp *critic = task->critics + (task->targets ? task->targets[n] : n);
         for (size first = 0; first < draws->count; first += PANEL) {
-            value_draws(critic, critic->target, task->critic_next_features, draws, first, work);
-            float *lowest = draws->value + first;
+            float values[PANEL], *lowest = draws->value + first;
+            value_draws(task, critic, critic->target, task->critic_next_features, draws, first,
+                        values, work);
             for (size i = 0; i < smaller(PANEL, draws->count - first); i++) {
-                float value = work->outputs[i];
-                lowest[i] = !n || value < lowest[i] || isnan(value) ? value : lowest[i];
+                if (n && !(values[i] < lowest[i]) && !isnan(values[i])) continue;
+                lowest[i] = values[i];
+                for (size at = i; atoms > 1 && at < atoms * PANEL; at += PANEL)
+                    draws->returns[first * atoms + at] = work->outputs[at];
             }
         }
     }
-    for (size i = 0; i < draws->count; i++)
+    if (atoms > 1) project_targets(task, draws, alpha, work);
+    for (size i = 0; atoms == 1 && i < draws->count; i++)
         draws->value[i] = td_target(&task->steps, i, draws->value[i] - alpha * draws->log_prob[i]);
+}
+
+INLINE void report_error(const Transitions *steps, size sample, float error) {
+    if (is_higher(fabsf(error), steps->td_error[sample])) steps->td_error[sample] = fabsf(error);
+}
+
+/* Like the next, it gives the loss of a panel's outputs, and leaves their gradient in `work`. */
+static double squared_errors(const SacTask *task, const Draws *draws, size first, Workspace *work) {
+    const Transitions *steps = &task->steps;
+    double total = 0;
+    clear_panel(work->gradient, 1);
+    for (size i = 0; i < smaller(PANEL, draws->count - first); i++) {
+        float error = work->outputs[i] - draws->value[first + i];
+        float share = share_of(steps->weight, first + i, steps->count);
+        total += share * error * error;
+        work->gradient[i] = 2 * share * error;
+        if (steps->td_error) report_error(steps, first + i, error);
+    }
+    return total;
+}
+
+static double cross_entropies(const SacTask *task, const Draws *draws, size first,
+                              Workspace *work) {
+    const Transitions *steps = &task->steps;
+    size own = smaller(PANEL, draws->count - first), atoms = task->support.atoms;
+    const float *targets = draws->returns + first * atoms;
+    float matched[PANEL] = {0}, shares[PANEL] = {0}, means[PANEL], log_totals[PANEL];
+    EACH_VECTOR(at, atoms, own) {
+        float *sum = matched + at % PANEL;
+        store(sum, load(sum) + load(targets + at) * load(work->outputs + at));
+    }
+    softmax_over_atoms(task->support, work->outputs, own, means, log_totals);
+    double total = 0;
+    for (size i = 0; i < own; i++) {
+        float error = log_totals[i] - matched[i];
+        shares[i] = share_of(steps->weight, first + i, steps->count);
+        total += shares[i] * error;
+        if (steps->td_error) report_error(steps, first + i, error - entropy_of(targets + i, atoms));
+    }
+    EACH_VECTOR(at, atoms, own) {
+        vec error = load(work->outputs + at) - load(targets + at);
+        store(work->gradient + at, load(shares + at % PANEL) * error);
+    }
+    return total;
 }
 
 static double fit_critic(const SacTask *task, const Mlp *critic, const Draws *draws,
                          Workspace *work) {
-    const Transitions *steps = &task->steps;
     size dims = draws->dims, seen = critic->inputs - dims;
     double total = 0;
     for (size first = 0; first < draws->count; first += PANEL) {
@@ -79,15 +150,8 @@ static double fit_critic(const SacTask *task, const Mlp *critic, const Draws *dr
         to_panel(work->tape, task->critic_features + first * seen, own, seen);
         to_panel(work->tape + seen * PANEL, task->action + first * dims, own, dims);
         forward_panel(critic, critic->weights, work->tape, own, work->outputs);
-        clear_panel(work->gradient, 1);
-        for (size i = 0; i < own; i++) {
-            float error = work->outputs[i] - draws->value[first + i];
-            float share = share_of(steps->weight, first + i, steps->count);
-            total += share * error * error;
-            work->gradient[i] = 2 * share * error;
-            if (steps->td_error && is_higher(fabsf(error), steps->td_error[first + i]))
-                steps->td_error[first + i] = fabsf(error);
-        }
+        total += task->support.atoms > 1 ? cross_entropies(task, draws, first, work)
+                                         : squared_errors(task, draws, first, work);
         backward_panel(critic, work->tape, own, critic->gradient, NULL, 0, work);
     }
     return total;
@@ -99,6 +163,21 @@ INLINE void merge(float *held, vec own, ivec is_lower, bool is_first, bool adds)
     else store(held, where(is_lower, own, load(held)));
 }
 
+/* After `value_draws`: the gradient of `part` times the values. */
+static void slope_in_outputs(Support support, const float *values, float part, size count,
+                             Workspace *work) {
+    float parts[PANEL];
+    for (size i = 0; i < PANEL; i++) parts[i] = i < count ? part : 0;
+    EACH_VECTOR(at, support.atoms, count) {
+        vec slope = load(parts + at % PANEL);
+        if (support.atoms > 1) {
+            vec above_mean = atom_at(support, at / PANEL) - load(values + at % PANEL);
+            slope *= load(work->outputs + at) * above_mean;
+        }
+        store(work->gradient + at, slope);
+    }
+}
+
 /* The critics' minimum or mean for the drawn actions, and its slope in them. */
 static void judge_draws(const SacTask *task, Draws *draws, Workspace *work) {
     size dims = draws->dims;
@@ -107,12 +186,14 @@ static void judge_draws(const SacTask *task, Draws *draws, Workspace *work) {
         const Mlp *critic = task->critics + n;
         for (size first = 0; first < draws->count; first += PANEL) {
             size own = smaller(PANEL, draws->count - first);
-            value_draws(critic, critic->weights, task->critic_features, draws, first, work);
-            for (size i = 0; i < PANEL; i++) work->gradient[i] = i < own ? part : 0;
+            float values[PANEL];
+            value_draws(task, critic, critic->weights, task->critic_features, draws, first, values,
+                        work);
+            slope_in_outputs(task->support, values, part, own, work);
             backward_panel(critic, work->tape, own, NULL, draws->own_slope, dims, work);
             for (size i = 0; i < own; i += LANES) {
                 float *value = draws->value + first + i, *slope = draws->slope + first * dims + i;
-                vec own_value = part * load(work->outputs + i);
+                vec own_value = part * load(values + i);
                 ivec is_lower = (own_value < load(value)) | (own_value != own_value);
                 merge(value, own_value, is_lower, !n, task->actor_takes_mean);
                 for (size at = 0; at < dims * PANEL; at += PANEL)
@@ -165,7 +246,8 @@ static bool sac(const SacTask *task, float *terms) {
     size count = needed(&task->steps), dims = task->actor->outputs / 2;
     size lanes = round_up(count, PANEL), tapes = panels_for(count) * tape_floats(task->actor);
     Workspace work;
-    size extra = lanes * (2 + 5 * dims) + dims * PANEL + (task->actor_learns ? tapes : 0);
+    size atoms = task->support.atoms;
+    size extra = lanes * (2 + 5 * dims + atoms) + dims * PANEL + (task->actor_learns ? tapes : 0);
     if (!open_workspace(&work, task->actor, task->critics, extra)) return false;
     Draws draws = {.count = count, .dims = dims, .log_prob = work.extra};
     draws.value = draws.log_prob + lanes;
@@ -174,7 +256,8 @@ static bool sac(const SacTask *task, float *terms) {
     draws.outputs = draws.slope + lanes * dims;
     draws.noise = draws.outputs + lanes * 2 * dims;
     draws.own_slope = draws.noise + lanes * dims;
-    draws.actor_tapes = draws.own_slope + dims * PANEL;
+    draws.returns = draws.own_slope + dims * PANEL;
+    draws.actor_tapes = draws.returns + lanes * atoms;
 
     float alpha = expf(task->log_alpha);
     soft_targets(task, &draws, alpha, &work);

@@ -1,0 +1,80 @@
+"""Replayed rewards on a scale that keeps the returns within fixed bounds."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from tensordict import TensorDictBase
+
+from rlkit.data import ReplayBuffer
+from rlkit.population import Row, RowHolder, Tunable
+from rlkit.population.ranges import FRACTION, POSITIVE
+from rlkit.trainers.rewards import discounted_returns
+from rlkit.trainers.trainer import Trainer
+from rlkit.transfers import to_device
+
+REWARD = ("next", "reward")
+
+
+class ScaleRewards(RowHolder):
+    """Divides sampled rewards so that the largest discounted return seen so far is `largest`.
+
+    The buffer keeps the rewards as they came, so old steps are learned on the present scale. One
+    temperature and one set of atoms then suit all tasks. On-policy, use `NormalizeRewards`.
+
+    Args:
+        buffer: The one that the trainer's `Replay` samples from. Register that first. If it is
+            shared, all members' returns count for each.
+        gamma: The discount.
+        largest: The default leaves room above it in the atoms of `DistributionalCritics`.
+    """
+
+    def __init__(
+        self, buffer: ReplayBuffer, *, gamma: Tunable[float] = 0.99, largest: float = 3.5
+    ) -> None:
+        POSITIVE.check("The largest return", largest)
+        self.buffer, self.largest, self._gamma = buffer, largest, gamma
+
+    def register(self, trainer: Trainer) -> None:
+        """Watch `trainer`'s batches, and scale its samples."""
+        self._population = population = trainer.population
+        self.gamma = population.setting("gamma", self._gamma, FRACTION)
+        # An exported critic finds the divisor by this, to give values in the env's own rewards.
+        self.scales_rewards_of = env = trainer.collector.env
+        self._open = np.zeros((population.size, env.envs_per_member))
+        self._peaks = np.zeros(population.size)
+        population.enrol("reward_scaling", self)
+        trainer.register_op("batch_process", self._observe)
+        trainer.register_op("process_optim_batch", self._scale)
+
+    def start_at(self, divisor: float) -> None:
+        """Begin on the scale on which the critics have learned before."""
+        self._peaks[:] = divisor * self.largest
+
+    def _divisors(self) -> np.ndarray:
+        return np.where(self._peaks > 0, self._peaks / self.largest, 1.0)
+
+    def _observe(self, batch: TensorDictBase) -> None:
+        returns = discounted_returns(batch, self.gamma.array(), self._open)
+        self._open, sizes = returns[..., -1], np.abs(returns)
+        peaks = sizes.max((1, 2), initial=0, where=np.isfinite(sizes))
+        self._peaks = np.maximum(self._peaks, peaks)
+        if self.buffer.shared:
+            self._peaks[:] = self._peaks.max()
+        if (peers := self._population.peers) is not None:
+            self._peaks = peers.highest(torch.from_numpy(self._peaks)).numpy()
+
+    def _scale(self, sample: TensorDictBase) -> TensorDictBase:
+        reward = sample.get(REWARD)
+        divisors = self._divisors().astype(np.float32).reshape(-1, *[1] * (reward.ndim - 1))
+        return sample.set(REWARD, reward / to_device(divisors, reward.device))
+
+    def read_row(self, member: int) -> Row:
+        peak, divisor = float(self._peaks[member]), float(self._divisors()[member])
+        return {"returns": self._open[member].tolist(), "peak": peak, "divisor": divisor}
+
+    def write_row(self, member: int, row: Row) -> None:
+        self._open[member], self._peaks[member] = row["returns"], row["peak"]
+
+    def keep_rows(self, members: Sequence[int]) -> None:
+        self._open, self._peaks = self._open[list(members)], self._peaks[list(members)]
