@@ -18,7 +18,8 @@ from tensordict.nn import (
 )
 from torch import nn
 
-from rlkit.collectors.play import MAX_EPISODE_STEPS
+from rlkit.collectors.play import MAX_EPISODE_STEPS, episode_seeds, play_episodes
+from rlkit.envs.checks import Step
 from rlkit.interop.scripts.returns import steps_of
 from rlkit.interop.scripts.running import Copy
 from rlkit.population import Population
@@ -51,6 +52,37 @@ def export(policy: nn.Module) -> nn.Module:
     own = copy.deepcopy(policy).eval()
     own.zero_grad()
     return Deterministic(own).eval() if _takes_tensordict(own) else own
+
+
+class _ScriptPlayer:
+    """A script's env and policy, as the envs and the agent of `play_episodes`.
+
+    Attributes:
+        returns: Counted here, since the sum of a `RewardSum` holds where the env has one.
+    """
+
+    def __init__(self, env: Any, policy: nn.Module) -> None:
+        self._env, self._env_device = env, env.device or torch.device("cpu")
+        self._device = next((each.device for each in policy.parameters()), torch.device("cpu"))
+        if not _takes_tensordict(policy):
+            policy = TensorDictModule(policy, ["observation"], ["action"])
+        self._policy = policy
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        self._env.set_seed(seeds[0])  # TorchRL derives those of the other copies.
+        self._current, self.returns = self._env.reset(), np.zeros(len(seeds))
+
+    def step(self, envs: "_ScriptPlayer", live: np.ndarray) -> Step:
+        if self._device == self._env_device:
+            acted = self._policy(self._current)
+        else:
+            acted = self._policy(self._current.to(self._device)).to(self._env_device)
+        stepped, self._current = self._env.step_and_maybe_reset(acted)
+        steps, count = steps_of(stepped), len(live)
+        reward, done = steps.reward[:count].numpy(), steps.done[:count].numpy()
+        total = self.returns + reward if steps.total is None else steps.total[:count].numpy()
+        self.returns = np.where(live, total, self.returns)
+        return Step(np.empty((count, 0)), reward, done, np.zeros_like(done))
 
 
 class ScriptEvaluator:
@@ -91,8 +123,9 @@ class ScriptEvaluator:
             while self.frames < max_frames and min(played.values(), default=episodes) < episodes:
                 row = min(played, key=played.__getitem__)
                 first = played[row]
-                own_seed = (seed + first) % 2**31
-                totals, lengths = self._play(spares[row], own_seed, episodes - first, max_frames)
+                totals, lengths = self._play(
+                    spares[row], seed + first, episodes - first, max_frames
+                )
                 played[row] += len(totals)
                 returns[row, first : played[row]] = totals
                 self.lengths[row, first : played[row]] = lengths
@@ -103,32 +136,19 @@ class ScriptEvaluator:
     ) -> tuple[np.ndarray, np.ndarray]:
         """One episode in each of the env's copies, or in the first `most`."""
         env: Any = spare.objects.env
-        policy = spare.objects.policy.eval()
-        device = next((each.device for each in policy.parameters()), torch.device("cpu"))
-        if not _takes_tensordict(policy):
-            policy = TensorDictModule(policy, ["observation"], ["action"])
-        count = min(env.batch_size.numel(), most)
-        totals, lengths, live = np.zeros(count), np.zeros(count, np.int64), np.ones(count, bool)
-        with spare.turn(seed), torch.no_grad(), set_interaction_type(InteractionType.DETERMINISTIC):
-            env.set_seed(seed)
-            current = env.reset()
-            while live.any() and lengths.max() < self._max_steps:
-                if self.frames + live.sum() > max_frames:
-                    totals[live] = np.nan
-                    break
-                if device != (home := env.device or torch.device("cpu")):
-                    current = policy(current.to(device)).to(home)
-                else:
-                    current = policy(current)
-                stepped, current = env.step_and_maybe_reset(current)
-                reward, done, total = (
-                    each if each is None else each[:count].numpy() for each in steps_of(stepped)
-                )
-                totals = np.where(live, totals + reward if total is None else total, totals)
-                lengths += live
-                self.frames += int(live.sum())
-                live &= ~np.asarray(done)
-        return totals, lengths
+        seeds = episode_seeds(seed, min(env.batch_size.numel(), most))
+        player = _ScriptPlayer(env, spare.objects.policy.eval())
+        with spare.turn(seeds[0]), set_interaction_type(InteractionType.DETERMINISTIC):
+            played = play_episodes(
+                player,
+                player,
+                seeds,
+                max_steps=self._max_steps,
+                max_frames=max_frames - self.frames,
+            )
+        self.frames += int(played.lengths.sum())
+        lost = played.unfinished & played.out_of_frames
+        return np.where(lost, np.nan, player.returns), played.lengths
 
     def close(self) -> None:
         """It holds nothing between calls."""
