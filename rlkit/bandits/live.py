@@ -22,8 +22,8 @@ from rlkit.envs.spaces import space_from_json
 from rlkit.errors import UsageError, suggest
 from rlkit.modules import MLPSpec
 from rlkit.population import Population, Row, Spec
-from rlkit.population.ceilings import lifted
 from rlkit.population.ranges import WHOLE, is_integer
+from rlkit.reopening import reopening
 from rlkit.runs import load_policy
 from rlkit.runs.checkpoints import Checkpoints
 from rlkit.runs.encoding import decode_state, encode_state
@@ -127,7 +127,7 @@ class Bandit:
     def _from_row(cls, about: dict[str, Any], row: Row, *options: Any) -> "Bandit":
         values = {name: row[f"tuned/{name}"]["value"] for name in TUNED}
         bandit = cls.__new__(cls)
-        with lifted():
+        with reopening():
             bandit._build(about, values | {"network": Spec.from_json(values["network"])}, *options)
         population = bandit._population
         population.write_row(0, {name: row[name] for name in population.components})

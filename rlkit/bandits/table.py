@@ -15,7 +15,8 @@ from rlkit.bandits.sheet import Sheet, read_sheet
 from rlkit.data.columns import MISSING, Column, Columns, parse_number, sign_of, tidy
 from rlkit.errors import UsageError, suggest
 from rlkit.memory import require_memory
-from rlkit.population.ceilings import check_ceiling, is_reopening
+from rlkit.population.ceilings import check_ceiling
+from rlkit.reopening import is_reopening
 
 log = logging.getLogger(__name__)
 

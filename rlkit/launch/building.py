@@ -22,7 +22,7 @@ from rlkit.launch.tuning import warn_of_unsearched
 from rlkit.launch.warm_start import start_warm, wire_for_warm_start, with_origins_settings
 from rlkit.memory import naming_exhaustion
 from rlkit.population import Population
-from rlkit.population.ceilings import is_reopening, lifted
+from rlkit.reopening import is_reopening, reopening
 from rlkit.settings.agent import AgentSettings
 from rlkit.settings.base import RecipeConfig, altered
 from rlkit.settings.registry import check_buildable
@@ -107,7 +107,7 @@ def build_members(
 def _build_in_worker(
     config: RecipeConfig, resumes: bool, hooks: Sequence[Hook], population: Population
 ) -> Trainer:
-    with lifted(resumes):
+    with reopening(resumes):
         # Copies, since a worker builds anew when members move, and the driver builds one too.
         return build_members(config, population, copy.deepcopy(hooks))
 

@@ -11,7 +11,7 @@ from rlkit.envs.variation import has_ranges, variation_of
 from rlkit.errors import UsageError
 from rlkit.multiagent.sources import GameSource
 from rlkit.population import Range
-from rlkit.population.ceilings import is_reopening
+from rlkit.reopening import is_reopening
 from rlkit.settings.agent import AgentSettings
 from rlkit.settings.base import Config, altered
 from rlkit.settings.env_ranges import as_range, may_be_range

@@ -22,7 +22,7 @@ from rlkit.launch.resuming import config_to_resume
 from rlkit.launch.sharing import shared_if_possible
 from rlkit.launch.warm_start import start_warm, with_origins_settings
 from rlkit.launch.winner import write_winner_configs
-from rlkit.population.ceilings import lifted
+from rlkit.reopening import reopening
 from rlkit.runs import not_stored
 from rlkit.runs.checkpoints import Checkpoints
 from rlkit.runs.directory import LOGS
@@ -106,7 +106,7 @@ def resume(
             `eval_env_kwargs` and `wrappers`, give each time what the run could not store.
     """
     given = {"frames": frames, "env": env, "workers": workers, "ray": ray, **changes}
-    with no_code_from_runs(directory), lifted():
+    with no_code_from_runs(directory), reopening():
         config, is_changed = config_to_resume(directory, given)
         warn_of_missing_hooks(directory, own := Hooks.checked(hooks, learner_hooks))
         return _run(

@@ -9,8 +9,9 @@ from rlkit.errors import UsageError
 from rlkit.memory import memory_limit, require_memory
 from rlkit.modules import Network
 from rlkit.modules.network import check_batch_fits
-from rlkit.population.ceilings import CEILINGS, DERIVED, check_ceiling, is_reopening
+from rlkit.population.ceilings import CEILINGS, DERIVED, check_ceiling
 from rlkit.population.ranges import extremes_of
+from rlkit.reopening import is_reopening
 from rlkit.runs.inputs import blaming
 from rlkit.settings.agent import AgentSettings
 from rlkit.settings.base import RecipeConfig

@@ -7,8 +7,8 @@ from typing import Any
 
 from rlkit.errors import UsageError
 from rlkit.population import Population, Range, Spec, Tuned
-from rlkit.population.ceilings import is_reopening
 from rlkit.population.grid import dealt_values
+from rlkit.reopening import is_reopening
 from rlkit.settings.base import Config, RecipeConfig, independent_agents
 from rlkit.settings.fields import defaults_of
 from rlkit.settings.networks import spec_fields

@@ -24,7 +24,7 @@ from rlkit.modules.stacked import BoundPass, StackedPass, group_by_key, row_of
 from rlkit.modules.traits import CPU
 from rlkit.modules.weights import ONLINE, TARGET, Block, Entry, MemberWeights
 from rlkit.population import Population, Row, Tunable
-from rlkit.population.ceilings import are_lifted, check_ceiling, lifted
+from rlkit.population.ceilings import are_lifted, check_ceiling
 from rlkit.population.tuned import add_check
 
 # The weight, its gradient, two moments and a target, in fp32.
@@ -289,7 +289,7 @@ class Network(MemberWeights):
     def _check_new(self, spec: NetworkSpec) -> None:
         if spec in self._layer_sizes or not isinstance(spec, NetworkSpec):
             return
-        with lifted(self._is_unlimited):
+        if not self._is_unlimited:
             spec._check_ceilings()
         needed, advice = BYTES_PER_WEIGHT * self._count_weights(spec), "Use a smaller one."
         require_memory(f"Training {self.name} as {spec}", needed, self.population.device, advice)

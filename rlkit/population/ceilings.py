@@ -5,12 +5,10 @@ question, for `rlkit.memory`.
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 
 from rlkit.errors import UsageError
 from rlkit.population.ranges import extremes_of, is_number
+from rlkit.reopening import is_reopening
 
 SWITCH = "RLKIT_NO_LIMITS"
 
@@ -40,26 +38,10 @@ CEILINGS = {name: most for most, names in _NAMES_BY_CEILING.items() for name in 
 DERIVED = ("categories", "schedule", "layers", "envs", "actions", "inputs")
 """The names in `CEILINGS` that are not those of numeric settings."""
 
-_is_lifted = ContextVar("ceilings_are_lifted", default=False)
-
-
-def is_reopening() -> bool:
-    """Whether this is inside `lifted`, where input that was once accepted must be so again."""
-    return _is_lifted.get()
-
 
 def are_lifted() -> bool:
+    """They are for whatever has been stored, which must open again, and on request."""
     return is_reopening() or os.environ.get(SWITCH, "") not in ("", "0")
-
-
-@contextmanager
-def lifted(condition: bool = True) -> Iterator[None]:
-    """Check no ceiling in this block. What has been trained and stored must open again."""
-    token = _is_lifted.set(condition or _is_lifted.get())
-    try:
-        yield
-    finally:
-        _is_lifted.reset(token)
 
 
 def check_ceiling(name: str, value: object, what: str = "") -> None:

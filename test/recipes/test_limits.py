@@ -17,8 +17,9 @@ from rlkit.envs import make_env
 from rlkit.errors import RunError, UsageError
 from rlkit.modules import Actor, CNNSpec, LSTMSpec, MLPSpec, Network, ResidualSpec
 from rlkit.population import Choice, Integer, Population, Uniform
-from rlkit.population.ceilings import CEILINGS, DERIVED, lifted
+from rlkit.population.ceilings import CEILINGS, DERIVED
 from rlkit.recipes import DQNConfig, PGConfig, PPOConfig, SACConfig, build_trainer, resume, train
+from rlkit.reopening import reopening
 from rlkit.settings.config_file import config_to_data, read_config_file
 from rlkit.settings.registry import all_recipes
 
@@ -90,7 +91,7 @@ def test_ranges_that_cannot_be_drawn_from_are_refused():
 
 
 def test_limits_can_be_lifted(monkeypatch):
-    with lifted():
+    with reopening():
         assert Population(20_000).size == 20_000
     monkeypatch.setenv("RLKIT_NO_LIMITS", "1")
     assert Population(20_000).size == 20_000
