@@ -15,7 +15,7 @@ from rlkit.population import Member, Population
 from rlkit.population.ranges import COUNT
 from rlkit.trainers import Trainer
 
-ENDLESS_STEPS = 1000
+CUT_OFF_STEPS = 1000
 
 
 def closing_seed(population: Population) -> int:
@@ -46,7 +46,7 @@ class Control:
         rows = [trainer.population.best().index, control.index]
         side_by_side, seed = min(self.episodes, 5), closing_seed(trainer.population)
         log = trainer.collector.episodes
-        cut: dict[str, Any] = {"max_episode_steps": ENDLESS_STEPS} if log.is_endless else {}
+        cut: dict[str, Any] = {"max_episode_steps": CUT_OFF_STEPS} if log.is_endless else {}
         with closing(trainer.collector.evaluator(envs_per_member=side_by_side, **cut)) as evaluator:
             returns = evaluator(self.episodes, seed=seed, members=sorted({*rows}))
         measure = measure_of(trainer.collector)

@@ -6,7 +6,7 @@ from typing import Any
 from rlkit.collectors import Collector
 from rlkit.errors import UsageError
 from rlkit.population.ranges import COUNT
-from rlkit.trainers.diagnosis import notice_endless_episodes, warn_of_endless_episodes
+from rlkit.trainers.endless_episodes import notice_endless_episodes, warn_of_endless_episodes
 from rlkit.trainers.hook_host import Host, load_own_state, own_state, run_stage
 from rlkit.trainers.loop import check_divergence
 

@@ -23,7 +23,7 @@ from rlkit.offline.data import Broken, Data
 from rlkit.offline.transitions import Transitions
 from rlkit.population.ranges import COUNT
 from rlkit.trainers import Trainer
-from rlkit.trainers.diagnosis import Scales
+from rlkit.trainers.scale_check import Scales
 
 log = logging.getLogger(__name__)
 

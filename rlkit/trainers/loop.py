@@ -9,15 +9,12 @@ import torch
 from tensordict import TensorDictBase
 
 from rlkit.errors import RunError, UsageError
-from rlkit.trainers.diagnosis import (
-    ScaleCheck,
-    notice_endless_episodes,
-    warn_of_endless_episodes,
-    warn_of_no_gain,
-)
+from rlkit.trainers.endless_episodes import notice_endless_episodes, warn_of_endless_episodes
 from rlkit.trainers.hook_host import HookHost, Host, log_result, run_log_stage, run_stage
 from rlkit.trainers.info_check import InfoCheck
 from rlkit.trainers.losses import average_losses
+from rlkit.trainers.no_gain import warn_of_no_gain
+from rlkit.trainers.scale_check import ScaleCheck
 from rlkit.trainers.update import Update
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from rlkit.collectors.episodes import EpisodeLog
 from rlkit.envs import make_env
 from rlkit.population import Integer, LogUniform, Population
 from rlkit.recipes import RECIPES, build_trainer
-from rlkit.trainers.diagnosis import Scales
+from rlkit.trainers.scale_check import Scales
 
 
 class Match(gym.Env):

@@ -1,31 +1,20 @@
-"""Warnings for a run that cannot learn, or that has not: odd scales, endless episodes, no gain."""
+"""Warns of observations or rewards that are too large or too small to learn from."""
 
 import logging
 import math
-from statistics import fmean, variance
 
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from rlkit.collectors import Feed
-from rlkit.collectors.episodes import EpisodeLog
 from rlkit.envs import PopulationEnv
-from rlkit.envs.measure import measure_of
 from rlkit.envs.normalizer import RunningMoments
-from rlkit.envs.sources import EnvSource
-from rlkit.envs.variation import variation_of
-from rlkit.trainers.hook_host import HookHost, Host
+from rlkit.trainers.hook_host import HookHost
 
 log = logging.getLogger(__name__)
 
 # Networks start with inputs and outputs near 1, and learn slowly or not at all this far from it.
 TINY, HUGE = 2e-3, 500.0
 SCALE_FRAMES = 1000
-# An env with no known time limit counts as endless if no episode has ended after this many steps,
-# or after the smaller number once a fifth of the budget is spent.
-ENDLESS_STEPS, ENDLESS_STEPS_LATE = 2000, 100
-FEWEST_EPISODES = 8
-CLEAR_GAIN = 2.0
 
 
 class Scales:
@@ -123,57 +112,3 @@ def _learning_envs(trainer: HookHost) -> dict[tuple[str, ...], PopulationEnv]:
 def _normalizes_rewards(trainer: HookHost) -> bool:
     ops = [handle.op for handle in trainer.stages["batch_process"].handles]
     return any(isinstance(getattr(op, "moments", None), RunningMoments) for op in ops)
-
-
-def _played_episodes(trainer: Host) -> EpisodeLog | None:
-    """None where batches come from data, or from a collector of the user's own."""
-    episodes = getattr(trainer.collector, "episodes", None)
-    is_played = isinstance(episodes, EpisodeLog) and not isinstance(trainer.collector, Feed)
-    return episodes if is_played else None
-
-
-def notice_endless_episodes(trainer: Host) -> bool:
-    """Have members rated by reward per step if no episode ends. True when that begins."""
-    collector, episodes = trainer.collector, _played_episodes(trainer)
-    if episodes is None or episodes.rates_steps or episodes.has_episodes:
-        return False
-    steps = collector.member_frames // collector.env.envs_per_member
-    enough = ENDLESS_STEPS_LATE if trainer.progress >= 0.2 else ENDLESS_STEPS
-    source = getattr(collector.env, "source", None)
-    will_end = isinstance(source, EnvSource) and source.has_time_limit
-    episodes.rates_steps = steps >= enough and not will_end
-    return episodes.rates_steps
-
-
-def warn_of_endless_episodes(trainer: Host) -> None:
-    collector = trainer.collector
-    steps = collector.member_frames // collector.env.envs_per_member
-    meanwhile = "reward per step stands for the return in logs and ratings"
-    if key := measure_of(collector).key:
-        meanwhile = f"there is no {key} to go by"
-    log.warning(
-        f"No episode of {collector.env.name} has ended in {steps:,} steps. Until one does, "
-        f"{meanwhile}. If its episodes should end, give the env a time limit."
-    )
-
-
-def warn_of_no_gain(trainer: HookHost) -> None:
-    """Compare the best member's last training episodes with the first ones of its line."""
-    if (episodes := _played_episodes(trainer)) is None:
-        return
-    variation = variation_of(trainer.collector)
-    if variation.attributes or (variation.tuned and not episodes.measure.key):
-        return  # The first episodes and the last may be of different tasks.
-    first, last = episodes.first_and_last(trainer.population.best().index)
-    if len(first) < FEWEST_EPISODES:
-        return
-    error = math.sqrt((variance(first) + variance(last)) / len(first))
-    if fmean(last) - fmean(first) <= CLEAR_GAIN * error:
-        measure = episodes.measure
-        began, ends = (measure.value(fmean(scores)) for scores in (first, last))
-        verb = f"had {measure.key} at" if measure.key else "returned"
-        log.warning(
-            f"The run ends no better than it began, within noise: the first {len(first)} training "
-            f"episodes {verb} {began:.4g} on average, and the last {ends:.4g}. "
-            "Check the reward and what the agent observes, or give it more frames."
-        )
