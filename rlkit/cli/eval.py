@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from rlkit.cli.console import stdout_reserved
-from rlkit.cli.results import as_table, figure_rows
+from rlkit.cli.result_rows import as_table, figure_rows
 from rlkit.cli.returns import describe_info, describe_returns
 from rlkit.cli.settings import stall_seconds, table, whole_number
 from rlkit.errors import UsageError, figure

@@ -10,12 +10,21 @@ from typing import Any
 
 from rlkit.cli.console import stdout_reserved
 from rlkit.cli.entry import Stopped
-from rlkit.cli.returns import describe_info, describe_returns
-from rlkit.cli.tables import aligned, printable, with_interval
+from rlkit.cli.result_rows import (
+    Rows,
+    as_table,
+    figure_rows,
+    grid_rows,
+    info_rows,
+    seed_rows,
+    short_text,
+    update_rows,
+    versus_rows,
+)
+from rlkit.cli.returns import describe_returns
 from rlkit.distributed.learners import is_follower
-from rlkit.envs.measure import RETURN, Measure, measure_of
+from rlkit.envs.measure import measure_of
 from rlkit.errors import RlkitError, RunError, figure
-from rlkit.evolution.lineage import VersusDefaults, verdict
 from rlkit.intervals import interval_if_any
 from rlkit.launch.closing import mean_returns, play_closing, reported_members, versus_defaults
 from rlkit.launch.running import directory_of
@@ -30,8 +39,6 @@ from rlkit.stalls import Watchdog
 from rlkit.trainers import TimeBudget, Trainer
 from rlkit.trainers.best import best_policy_of
 from rlkit.trainers.stopping import StopOnReturn
-
-Rows = list[tuple[str, str]]
 
 
 def command_for(action: str, directory: Path) -> str:
@@ -92,13 +99,6 @@ def train_and_print(train: Callable[[], Trainer], directory: Path, as_json: bool
         )
 
 
-def _update_rows(trainer: Trainer) -> Rows:
-    """Which way the last updates went, if this command has made any."""
-    reasons = trainer.loop.eager_reasons()
-    reason = next(filter(None, reasons), None)
-    return [("Updates", f"eager, since {reason}" if reason else "fused")] * bool(reasons)
-
-
 def _closing_figures(
     trainer: Trainer, config: RecipeConfig, directory: Path
 ) -> tuple[dict[str, Any], Rows]:
@@ -124,29 +124,9 @@ def _of_data(trainer: Trainer, config: DataSettings) -> tuple[dict[str, Any], Ro
     if "grid" in figures:
         winner = trainer.population[figures["grid"][0]["members"][0]]
     rows = (
-        _grid_rows(figures["grid"], measure) if "grid" in figures else figure_rows(figures, measure)
+        grid_rows(figures["grid"], measure) if "grid" in figures else figure_rows(figures, measure)
     )
     return {"member": winner.id, **figures, **_settings_of(winner)}, rows
-
-
-def figure_rows(figures: dict[str, Any], measure: Measure = RETURN) -> Rows:
-    info = figures.get("info")
-    plain = {k: v for k, v in figures.items() if k != "info" or not isinstance(info, dict)}
-    rows = [(name.replace("_", " ").capitalize(), _short(each)) for name, each in plain.items()]
-    return rows + (_info_rows(info, measure) if isinstance(info, dict) else [])
-
-
-def _info_rows(info: dict[str, float], measure: Measure) -> Rows:
-    lines = describe_info(info, measure.key)
-    if measure.key in info:
-        lines[0] += " (maximised)" if measure.sign > 0 else " (minimised)"
-    return [("" if index else "Info, mean", line) for index, line in enumerate(lines)]
-
-
-def _short(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(_short, value))}]"
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def _of_episodes(trainer: Trainer, config: AgentSettings) -> tuple[dict[str, Any], Rows]:
@@ -163,14 +143,14 @@ def _of_episodes(trainer: Trainer, config: AgentSettings) -> tuple[dict[str, Any
         result |= {"member": members[0].id, **summarize(returns[members[0].id])}
     if config.grid:
         result |= _settings_of(trainer.population[result["grid"][0]["members"][0]])
-        rows = _grid_rows(result["grid"], measure)
+        rows = grid_rows(result["grid"], measure)
     else:
         result |= _settings_of(members[0])
-        rows = _seed_rows(result) if config.seeds > 1 else [("Return", describe_returns(result))]
-        rows += _info_rows(result["info"], measure)
+        rows = seed_rows(result) if config.seeds > 1 else [("Return", describe_returns(result))]
+        rows += info_rows(result["info"], measure)
     if config.population > 1:
         result["versus_defaults"] = versus = versus_defaults(config, trainer)
-        rows += _versus_rows(versus, members[0])
+        rows += versus_rows(versus, members[0])
     if getattr(trainer.collector.policy, "seats", None):
         rows.append(("Opponents", "random players, in each seat in turn"))
     if config.stop_return is not None:
@@ -178,21 +158,6 @@ def _of_episodes(trainer: Trainer, config: AgentSettings) -> tuple[dict[str, Any
         outcome = "not reached" if at is None else f"reached at frame {at:,}"
         rows.insert(0, ("Target", f"{config.stop_return:g}, {outcome}"))
     return result, rows
-
-
-def _versus_rows(versus: VersusDefaults | None, winner: Member) -> Rows:
-    if versus is None:
-        return []
-    if versus["control"] == winner.id:
-        return [("Defaults", "the winner is the member that kept them")]
-    lead = figure(versus["difference"])
-    if versus["interval"] is not None:
-        low, high = versus["interval"]
-        lead += f" (95% interval {figure(low)} to {figure(high)}): {verdict(versus)}"
-    kept = f"{figure(versus['defaults'])} on the same episodes, by the member that kept them"
-    if "measure" in versus:
-        kept = f"{versus['measure']} = {kept}"
-    return [("Defaults", kept), ("Winner's lead", lead)]
 
 
 def _interval(figures: dict[str, Any]) -> list[float] | None:
@@ -230,51 +195,21 @@ def _describe(
         rows.append(("Grid", f"{size} seed{'s' * (config.seeds > 1)}, {each}"))
     if config.population > 1:
         rows.append(("Winner", f"member {result['member']} of {config.population}"))
-    settings = [f"{name} = {_short(value)}" for name, value in result["hyperparameters"].items()]
+    settings = [
+        f"{name} = {short_text(value)}" for name, value in result["hyperparameters"].items()
+    ]
     rows += figures + [("" if i else "Hyperparameters", each) for i, each in enumerate(settings)]
     specs = "; ".join(str(Spec.from_json(spec)) for spec in result["architecture"].values())
     if result["parameters"] is not None:
         specs += f" ({result['parameters']:,} parameters in the policy)"
     rows += [("Architecture", specs)] * bool(specs)
-    rows += _update_rows(trainer)
+    rows += update_rows(trainer)
     then = "compare" if config.grid else "report"
     rows += [("Run directory", str(directory)), ("Next", command_for(then, directory))]
     return as_table(rows)
-
-
-def as_table(rows: Rows) -> str:
-    width = max(17, *(len(label) + 2 for label, _ in rows))
-    return "\n".join(f"{label + ':' if label else '':{width}}{text}" for label, text in rows)
 
 
 def subject_of(config: RecipeConfig) -> str:
     """What it learns from: its data's name, or its env."""
     data = getattr(config, "data", "")
     return Path(data).name if data else getattr(config, "env", "") or "its data"
-
-
-def _grid_rows(table: list[dict[str, Any]], measure: Measure) -> Rows:
-    """Means with their 95% intervals over the seeds."""
-    lines = [[*table[0]["settings"], *[measure.key] * bool(measure.key), "return", "members"]]
-    for row in table:
-        cells = [printable(_short(value)) for value in row["settings"].values()]
-        if measure.key:
-            cells.append(with_interval(row["info"].get(measure.key), row["measure_interval"]))
-        ids, lost = row["members"], row["agent_returns"].count(None)
-        members = f"{ids[0]}{f'-{ids[-1]}' * (len(ids) > 1)}{f' ({lost} diverged)' * bool(lost)}"
-        lines.append([*cells, with_interval(row["mean_return"], row["interval"]), members])
-    return [("" if index else "Best first", line) for index, line in enumerate(aligned(lines))]
-
-
-def _seed_rows(result: dict[str, Any]) -> list[tuple[str, str]]:
-    episodes = f"{result['episodes']} episode{'s' * (result['episodes'] > 1)}"
-    rows = [
-        (f"Agent {number}", "diverged" if mean is None else f"{figure(mean)} over {episodes}")
-        for number, mean in enumerate(result["agent_returns"])
-    ]
-    text = f"{figure(result['mean_return'])}"
-    if result["interval"] is not None:
-        low, high = result["interval"]
-        agents = sum(mean is not None for mean in result["agent_returns"])
-        text += f" (95% interval {figure(low)} to {figure(high)}, Student's t over {agents} agents)"
-    return [*rows, ("Mean return", text)]
