@@ -12,6 +12,16 @@ import torch
 log = logging.getLogger(__name__)
 
 
+def global_states(*, with_torch: bool = True) -> dict[str, Any]:
+    """For each of the host's global generators, what changes when it is drawn from."""
+    numpy: Any = np.random.get_state()
+    keys = repr(numpy) if isinstance(numpy, dict) else (numpy[1].tobytes(), *numpy[2:])
+    states: dict[str, Any] = {"np.random": keys, "Python's random": random.getstate()}
+    if with_torch:
+        states["torch's random generator"] = torch.get_rng_state().numpy().tobytes()
+    return states
+
+
 class GlobalDraws:
     """Warns once if a global generator moves inside a `watch` block.
 
@@ -24,19 +34,11 @@ class GlobalDraws:
     def __init__(self, name: str, *, is_on: bool = True, with_torch: bool = True) -> None:
         self._name, self._is_on, self._with_torch = name, is_on, with_torch
 
-    def _states(self) -> dict[str, Any]:
-        numpy: Any = np.random.get_state()
-        keys = repr(numpy) if isinstance(numpy, dict) else (numpy[1].tobytes(), *numpy[2:])
-        states: dict[str, Any] = {"np.random": keys, "Python's random": random.getstate()}
-        if self._with_torch:
-            states["torch's random generator"] = torch.get_rng_state().numpy().tobytes()
-        return states
-
     @contextmanager
     def watch(self) -> Iterator[None]:
-        before = self._states() if self._is_on else None
+        before = global_states(with_torch=self._with_torch) if self._is_on else None
         yield
-        if before is not None and (after := self._states()) != before:
+        if before is not None and (after := global_states(with_torch=self._with_torch)) != before:
             self._is_on = False
             used = " and ".join(name for name in before if before[name] != after[name])
             log.warning(

@@ -13,7 +13,7 @@ from rlkit.errors import RlkitError, UsageError
 Wrapper = str | Callable[[Any], Any]
 """`module:name`, or a class or function that takes an env and returns the wrapped one."""
 
-# Stored in place of a wrapper that has no name to import it by, such as a lambda.
+# Stored in place of what no file can hold: here, a wrapper with no name, such as a lambda.
 NOT_STORED = "$not_stored"
 
 

@@ -10,7 +10,7 @@ from rlkit.collectors.scores import info_of
 from rlkit.envs.measure import RETURN, measure_of
 from rlkit.envs.pool import SEED_LIMIT
 from rlkit.evolution.lineage import VersusDefaults
-from rlkit.intervals import mean_interval
+from rlkit.intervals import interval_if_any
 from rlkit.population import Member, Population
 from rlkit.population.ranges import COUNT
 from rlkit.trainers import Trainer
@@ -60,7 +60,7 @@ class Control:
             winner=measure.value(float(winner.mean())),
             defaults=measure.value(float(defaults.mean())),
             difference=float(leads.mean()),
-            interval=list(mean_interval(leads.tolist())) if len(leads) > 1 else None,
+            interval=interval_if_any(leads.tolist()),
             episodes=len(leads),
         )
         if measure.key:

@@ -36,13 +36,6 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
             random.setstate(python_state)
 
 
-def global_states() -> tuple[Any, ...]:
-    """What changes when any of the host's global generators is drawn from."""
-    numpy: Any = np.random.get_state()
-    keys = repr(numpy) if isinstance(numpy, dict) else (numpy[1].tobytes(), *numpy[2:])
-    return torch.get_rng_state().numpy().tobytes(), keys, random.getstate()
-
-
 class Masks:
     """The dropout masks of one pass. Each network's follow from its seed alone."""
 

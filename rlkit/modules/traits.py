@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from rlkit.modules.draws import Masks, MemberDropout, global_states, seeded
+from rlkit.envs.global_draws import global_states
+from rlkit.modules.draws import Masks, MemberDropout, seeded
 from rlkit.torch_internals import write_count
 
 CPU = torch.device("cpu")

@@ -335,3 +335,11 @@ def online_only(weights: MemberWeights) -> MemberWeights:
     entries = map(weights._member_entry, range(weights.population.size))
     slim._lay_out([entry._replace(planes={ONLINE: entry.planes[ONLINE]}) for entry in entries])
     return slim
+
+
+def learning_mask(store: MemberWeights) -> np.ndarray | None:
+    """`is_learning` for each member. None stands for all of them."""
+    active, resting = store.population.active, store.resting
+    if resting is None:
+        return None if active is None else np.ascontiguousarray(active, bool)
+    return ~resting if active is None else np.logical_and(active, ~resting)

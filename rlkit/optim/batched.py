@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlkit.modules.weights import Block, MemberWeights
+from rlkit.modules.weights import Block, MemberWeights, learning_mask
 from rlkit.transfers import to_device
 
 # The rows of the table of coefficients. Those before EPS are 0 for a member that does not move.
@@ -52,7 +52,10 @@ def step_together(
     has_grad = np.zeros(steps.shape, bool)
     for row, block, _ in work:
         has_grad[row, block.members] = True
-    moving = has_grad & _learning(stores)
+    moving = has_grad.copy()
+    for own, store in zip(moving, stores, strict=True):
+        if (learning := learning_mask(store)) is not None:
+            own &= learning
     table = to_device(_coefficients(moving, settings), steps.device)
     masks = not np.array_equal(moving, has_grad)
     for row, store in enumerate(stores):
@@ -77,16 +80,6 @@ def step_together(
         second.lerp_(scratch, own[SECOND_RATE])
         torch.sqrt(second, out=scratch).add_(own[EPS])
         weights.addcmul_(torch.div(first, scratch, out=scratch), own[STEP_SIZE], value=-1)
-
-
-def _learning(stores: Sequence[MemberWeights]) -> np.ndarray:
-    """`is_learning` for each store and member."""
-    population = stores[0].population
-    learning = np.ones((len(stores), population.size), bool)
-    for own, store in zip(learning, stores, strict=True):
-        if store.resting is not None:
-            own &= ~store.resting
-    return learning if population.active is None else learning & population.active
 
 
 def _coefficients(moving: np.ndarray, settings: Settings) -> np.ndarray:

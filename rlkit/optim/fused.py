@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
-from rlkit.modules.weights import MemberWeights
+from rlkit.modules.weights import MemberWeights, learning_mask
 
 
 def adam_blocks(
@@ -19,10 +18,7 @@ def adam_blocks(
     blocks = []
     online, first, second = planes
     for store, counts in zip(stores, steps, strict=True):
-        active, resting = store.population.active, store.resting
-        learning = None if active is None else np.ascontiguousarray(active, bool)
-        if resting is not None:
-            learning = ~resting if learning is None else learning & ~resting
+        learning = learning_mask(store)
         for block in store.blocks:
             if (grad := block.parameter.grad) is not None:
                 own = block.planes

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from rlkit.envs.wrappers import NOT_STORED
 from rlkit.errors import UsageError
 
-MARK = "$not_stored"
 RANGE = "$range"
 ARGUMENTS = ("env_kwargs", "eval_env_kwargs")
 
@@ -34,7 +34,7 @@ def marked(arguments: Mapping[str, Any], *, has_null: bool = True) -> dict[str, 
         try:
             result[name] = stored(value)
         except (TypeError, RecursionError):
-            result[name] = {MARK: type(value).__name__}
+            result[name] = {NOT_STORED: type(value).__name__}
     return result
 
 
@@ -51,12 +51,14 @@ def at_defaults(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 def lacking(arguments: Mapping[str, Any]) -> list[str]:
     """The names of the marked ones."""
-    return [name for name, each in arguments.items() if isinstance(each, dict) and MARK in each]
+    return [
+        name for name, each in arguments.items() if isinstance(each, dict) and NOT_STORED in each
+    ]
 
 
 def check_complete(arguments: Mapping[str, Any], setting: str, advice: str) -> None:
     if names := lacking(arguments):
-        listed = ", ".join(f"{name} ({arguments[name][MARK]})" for name in names)
+        listed = ", ".join(f"{name} ({arguments[name][NOT_STORED]})" for name in names)
         raise UsageError(f"These of the run's {setting} could not be stored: {listed}. {advice}")
 
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 from support.training import Signs, poison, same_state, tiny_dqn, watch, weights
 
+from rlkit.envs.global_draws import global_states
 from rlkit.errors import RunError, UsageError
 from rlkit.evolution import (
     EvaluationReturns,
@@ -222,10 +223,6 @@ def full_run(seed=0):
         playoff=Playoff(0.1),
     )
     return trainer, evolution
-
-
-def global_states():
-    return random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
 
 
 def test_the_seed_decides_every_stream_selection_and_mutation_whatever_the_global_state():

@@ -20,9 +20,9 @@ from rlkit import load_policy
 from rlkit.collectors import Collector
 from rlkit.distributed.learners.peers import LearnerPeers
 from rlkit.envs import make_env
+from rlkit.envs.global_draws import global_states
 from rlkit.errors import UsageError
 from rlkit.modules import Carry, Encoder, MemberLoop, Network, NetworkSpec, QNetwork, StackedPass
-from rlkit.modules.draws import global_states
 from rlkit.objectives import HardUpdate, SoftUpdate
 from rlkit.population import Population
 from rlkit.population.rows import copy_state
