@@ -78,12 +78,12 @@ class Advantages(Fitness):
             with equal_noise(actor):
                 log_prob = actor.score(View(pool), pool.get("action"))[0]
             weight = mixture_weights(log_prob, pool.get(LOG_PROB), present)
-        judged = advantage.reshape(pool.shape)
-        # If the first member has diverged, the next one judges until it is replaced.
-        judged = judged[judged.isfinite().flatten(1).all(1).int().argmax()]
+        estimates = advantage.reshape(pool.shape)
+        # If the first member has diverged, the next one's count until it is replaced.
+        estimates = estimates[estimates.isfinite().flatten(1).all(1).int().argmax()]
         # The budget's remainder may be a few steps, whose noise would otherwise pick the winner.
         share = trainer.loop.batch_frames / (len(pool) * trainer.collector.frames_per_batch)
-        samples = advantage_samples(judged, weight, present[0]) * share
+        samples = advantage_samples(estimates, weight, present[0]) * share
         for id_, sample in zip(trainer.population.ids, samples.tolist(), strict=True):
             self._samples[id_] = [*self._samples.get(id_, [])[1 - MOST_SAMPLES :], sample]
         self._fresh += 1

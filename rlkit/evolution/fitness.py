@@ -11,6 +11,7 @@ from rlkit.collectors import Evaluator
 from rlkit.collectors.episodes import Episode
 from rlkit.collectors.scores import samples_of
 from rlkit.envs import PopulationEnv
+from rlkit.envs.pool import SEED_LIMIT
 from rlkit.envs.variation import variation_of
 from rlkit.errors import RlkitError
 from rlkit.evolution.ratings import Ratings
@@ -158,7 +159,7 @@ class EvaluationReturns(Fitness):
         if self._evaluator is None:
             side_by_side = min(self.episodes, 10)
             self._evaluator = trainer.collector.evaluator(self._env, envs_per_member=side_by_side)
-        seed = int(trainer.population.rng("evolution/fitness").integers(2**31))
+        seed = int(trainer.population.rng("evolution/fitness").integers(SEED_LIMIT))
         returns = self._evaluator(self.episodes, seed=seed, max_frames=trainer.frames_left)
         trainer.collected_frames += self._evaluator.frames
         return samples_of(trainer.collector, self._evaluator, returns)

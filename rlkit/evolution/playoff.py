@@ -11,6 +11,7 @@ import numpy as np
 
 from rlkit.collectors.play import MAX_EPISODE_STEPS, cutting_on_purpose
 from rlkit.collectors.scores import samples_of, scores_of
+from rlkit.envs.pool import SEED_LIMIT
 from rlkit.envs.variation import variation_of
 from rlkit.evolution.ratings import Ratings
 from rlkit.population.ranges import COUNT, Limits
@@ -95,7 +96,7 @@ class Playoff:
         leaders = sorted(leaders, key=lambda row: row != seeded)[: self._finalists(trainer)]
         if len(leaders) < 2 or (trainer.ending is not None and trainer.ending.rated):
             return None
-        seed = int(population.rng("evolution/playoff").integers(2**31))
+        seed = int(population.rng("evolution/playoff").integers(SEED_LIMIT))
         budget = trainer.total_frames - trainer.collected_frames
         if trainer.ending is not None:
             budget = min(budget, int(self.share * trainer.total_frames))

@@ -18,7 +18,7 @@ from rlkit.interop.building import Builder, Settings, check_separate
 from rlkit.interop.carry import find_targets, weight_groups
 from rlkit.interop.learning import LoopedLoss, LoopedOptimizer, prepare
 from rlkit.interop.policy import LoopedPolicy
-from rlkit.modules.draws import SEED_LIMIT, seeded
+from rlkit.modules.draws import GLOBAL_SEED_LIMIT, seeded
 from rlkit.population import Row, RowHolder, RowStreams, Tunable, Tuned
 from rlkit.population.spec import decode_value, encode_value
 
@@ -105,7 +105,7 @@ class Agents(RowHolder):
     def run(self, row: int, work: Callable[[Agent], T], seed: int | None = None) -> T | None:
         """`work(agent)`, seeded from the member's own stream; None if the member has diverged."""
         if seed is None:
-            seed = int(self._streams.generators[row].integers(SEED_LIMIT))
+            seed = int(self._streams.generators[row].integers(GLOBAL_SEED_LIMIT))
         try:
             with seeded(seed, self.population.device):
                 return work(self[row])
@@ -122,7 +122,7 @@ class Agents(RowHolder):
         return weight_groups(self[row], self._members[row].targets)
 
     def _seed(self) -> int:
-        return int(self._build_seeds.integers(SEED_LIMIT))
+        return int(self._build_seeds.integers(GLOBAL_SEED_LIMIT))
 
     def _extremes(self) -> list[Settings]:
         """The first member's settings, with those that may decide a shape at their bounds."""

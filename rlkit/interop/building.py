@@ -13,7 +13,7 @@ from rlkit.errors import UsageError
 from rlkit.interop import state
 from rlkit.interop.agent import Agent
 from rlkit.interop.carry import carry_over, differing_buffers, learned_by
-from rlkit.modules.draws import SEED_LIMIT, seeded
+from rlkit.modules.draws import GLOBAL_SEED_LIMIT, seeded
 from rlkit.modules.specs import NetworkSpec
 from rlkit.modules.weights import own_tensors
 
@@ -57,7 +57,9 @@ class Builder:
         coefficients = differing_buffers(successor, reference)
         if coefficients and _shapes(successor) != _shapes(reference):
             # A random buffer also differs now, as the draws before it have changed in number.
-            coefficients -= differing_buffers(reference, self.fresh(old, (seed + 1) % SEED_LIMIT))
+            coefficients -= differing_buffers(
+                reference, self.fresh(old, (seed + 1) % GLOBAL_SEED_LIMIT)
+            )
         carry_over(learned_by(agent), successor, coefficients)
         if type(agent.target_updater) is type(successor.target_updater):
             state.write_updater(successor, state.read_updater(agent))

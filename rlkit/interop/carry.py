@@ -13,7 +13,7 @@ from rlkit.modules.layout import corner
 from rlkit.modules.moves import move, plan_buffers
 from rlkit.modules.specs import Carry, NetworkSpec, Weights, carry_overlap
 from rlkit.modules.weights import Fill
-from rlkit.optim.member_state import FILLS, kind_of
+from rlkit.optim.member_state import FILLS, state_kind
 
 
 class Network(NamedTuple):
@@ -74,7 +74,7 @@ class Learned(NamedTuple):
 
 def learned_by(agent: state.Learner) -> Learned:
     tensors = state.all_tensors(agent)
-    moments = [(kind_of(each), state.read_moments(each, tensors)) for each in agent.optimizers]
+    moments = [(state_kind(each), state.read_moments(each, tensors)) for each in agent.optimizers]
     return Learned(tensors, find_networks(agent), moments)
 
 
@@ -158,7 +158,7 @@ def carry_over(old: Learned, new: state.Learner, settings: Collection[str]) -> N
         if name not in settings:
             state.assign(tensor, plans[name].apply(before, "weights"))
     for (kind, source), optimizer in zip(old.moments, new.optimizers, strict=False):
-        if kind == kind_of(optimizer):
+        if kind == state_kind(optimizer):
             by_weight = {before[name].data_ptr(): own for name, own in source.items()}
             by_name = {name: by_weight.get(each.data_ptr(), {}) for name, each in before.items()}
             moments = state.read_moments(optimizer, after)

@@ -19,7 +19,7 @@ from rlkit.interop.export import OneHot, export
 from rlkit.interop.members import MemberAgents
 from rlkit.modules import Policy
 from rlkit.modules.actions import ActionScale
-from rlkit.modules.draws import SEED_LIMIT
+from rlkit.modules.draws import GLOBAL_SEED_LIMIT
 from rlkit.population import RowStreams
 
 
@@ -52,7 +52,7 @@ class LoopedPolicy(Policy):
     def draw_noise(self, streams: RowStreams, steps: int, envs: int) -> Tensor:
         """A seed for each member and step."""
         self._rollout = []
-        seeds = [rng.integers(SEED_LIMIT, size=steps) for rng in streams.generators]
+        seeds = [rng.integers(GLOBAL_SEED_LIMIT, size=steps) for rng in streams.generators]
         return torch.from_numpy(np.stack(seeds))
 
     def act(self, observation: Tensor, noise: Tensor | None = None) -> Tensor:

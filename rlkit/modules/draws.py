@@ -13,7 +13,8 @@ from torch.overrides import TorchFunctionMode
 
 from rlkit.transfers import to_device
 
-SEED_LIMIT = 2**32
+# NumPy's global generator takes no higher seed.
+GLOBAL_SEED_LIMIT = 2**32
 
 
 @contextmanager
@@ -27,7 +28,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         if accelerators:
             state = torch.Generator(device).manual_seed(seed).get_state()
             torch.get_device_module(device).set_rng_state(state, device)
-        np.random.seed(seed % SEED_LIMIT)
+        np.random.seed(seed % GLOBAL_SEED_LIMIT)
         random.seed(seed)
         try:
             yield

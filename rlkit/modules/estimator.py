@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from rlkit.modules.encoder import Encoder
 from rlkit.modules.network import Network
 from rlkit.modules.plain import PlainPolicy
-from rlkit.modules.traits import is_stock, on_rows
+from rlkit.modules.traits import has_stock_class, on_rows
 from rlkit.population import Spec
 
 KEY = "estimators"
@@ -65,7 +65,7 @@ def add_estimator(
     """Give the export of a member's policy on `encoder` an `Estimator`, as of now."""
     env, critic, about = encoder.env, _critic_of(encoder), None
     # A critic's own spec might not be there when the policy is loaded.
-    if critic and (is_stock(spec := critic.spec[member]) or type(spec) is type(policy.spec)):
+    if critic and (has_stock_class(spec := critic.spec[member]) or type(spec) is type(policy.spec)):
         about = {"spec": spec.to_json(), "inputs": critic.inputs, "outputs": critic.outputs}
         about["copies"] = min(critic.copies or 1, MOST_CRITICS)
         about["takes_action"] = critic.critic_inputs.has_action

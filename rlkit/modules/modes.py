@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from rlkit.modules.builder import ModuleBuilder
-from rlkit.modules.draws import SEED_LIMIT
+from rlkit.modules.draws import GLOBAL_SEED_LIMIT
 from rlkit.modules.layout import Weights, stack_copies
 from rlkit.modules.specs import NetworkSpec
 from rlkit.modules.stacked import Call, StackedPass
-from rlkit.modules.traits import CPU, Draws, Traits, find_traits, is_stock
+from rlkit.modules.traits import CPU, Draws, Traits, find_traits, has_stock_class
 from rlkit.modules.weights import ONLINE, TARGET, Block, MemberWeights
 from rlkit.population import Population, Row
 from rlkit.population.spec import decode_value
@@ -42,7 +42,7 @@ class Modes:
         return self._is_on and (by_default if asked is None else asked)
 
     def traits(self, spec: NetworkSpec) -> Traits:
-        if is_stock(spec):
+        if has_stock_class(spec):
             return Traits()
         if spec not in self._traits:
             self._traits[spec] = find_traits(self._builder.build(spec, seed=0), self._input_shape)
@@ -50,7 +50,7 @@ class Modes:
 
     def draws_of(self, block: Block) -> list[Draws] | None:
         """How the block draws when it acts and when it trains; None if its specs are rlkit's."""
-        if all(map(is_stock, block.specs)):
+        if all(map(has_stock_class, block.specs)):
             return None
         return [max(self.traits(spec).draws[mode] for spec in block.specs) for mode in (0, 1)]
 
@@ -90,7 +90,7 @@ class Modes:
         seeds = np.zeros((len(block.members), copies), np.int64)
         for own, member, draws in zip(seeds, block.members, takes_part, strict=True):
             if draws and (stream := self._streams[member]) is not None:
-                own[:] = stream.integers(SEED_LIMIT, size=copies)
+                own[:] = stream.integers(GLOBAL_SEED_LIMIT, size=copies)
         return seeds.flatten().tolist()
 
     def read_row(self, member: int, row: Row) -> Row:

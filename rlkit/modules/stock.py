@@ -36,12 +36,14 @@ def _methods(kind: type) -> frozenset[str]:
     return frozenset(name for name, _ in inspect.getmembers(kind, inspect.isfunction))
 
 
-def is_stock(function: Any) -> bool:
+def is_stock_callable(function: Any) -> bool:
     """Whether a callable is rlkit's own: a function, or a method of an object of rlkit's class."""
     if isinstance(function, partial):
-        return is_stock(function.func)
+        return is_stock_callable(function.func)
     if inspect.ismethod(function):
-        return type(function.__self__).__module__.startswith(STOCK) and is_stock(function.__func__)
+        return type(function.__self__).__module__.startswith(STOCK) and is_stock_callable(
+            function.__func__
+        )
     if not inspect.isfunction(function):
         return type(function).__module__.startswith(STOCK)
     # A wrapper takes over the `__module__` of what it wraps, but not the globals.
@@ -62,7 +64,7 @@ class _ClassWatch:
             self._seen = [dict(each) for each in self._live]
             values = (value for each in self._seen for value in each.values())
             functions = (getattr(value, "__func__", value) for value in values)
-            self._is_patched = not all(map(is_stock, filter(callable, functions)))
+            self._is_patched = not all(map(is_stock_callable, filter(callable, functions)))
         return self._is_patched
 
 

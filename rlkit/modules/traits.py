@@ -38,7 +38,7 @@ class Traits(NamedTuple):
     frozen: tuple[str, ...] = ()
 
 
-def is_stock(part: object) -> bool:
+def has_stock_class(part: object) -> bool:
     """Whether its class is one of rlkit's own."""
     return type(part).__module__.startswith("rlkit.")
 
@@ -80,7 +80,7 @@ def _draws(module: nn.Module, x: torch.Tensor) -> Draws:
 def on_rows(module: nn.Module, x: torch.Tensor, input_dims: int = 1) -> torch.Tensor:
     """`module(x)` for any leading dimensions. A user's module gets one, as it did in training."""
     lead = x.shape[: x.ndim - input_dims]
-    if len(lead) == 1 or is_stock(module):
+    if len(lead) == 1 or has_stock_class(module):
         return module(x)
     y = module(x.reshape(-1, *x.shape[len(lead) :]))
     return y.reshape(*lead, y.shape[-1])

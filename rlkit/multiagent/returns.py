@@ -9,6 +9,7 @@ from tensordict import TensorDictBase
 
 from rlkit.collectors.episodes import RECENT, Episode, EpisodeLog
 from rlkit.envs.info import means_of
+from rlkit.envs.pool import SEED_LIMIT
 from rlkit.errors import UsageError
 from rlkit.multiagent.batches import PRESENT
 from rlkit.multiagent.matches import players_of
@@ -96,7 +97,9 @@ class Sparring:
         games = allowed / (len(finite) * max(fmean(lengths), 1)) if lengths else 0
         games = max(int(min(games, RECENT)) // self._seats, 1) * self._seats
         evaluator = collector.evaluator()
-        returns = evaluator(games, seed=int(trainer.population.rng("sparring").integers(2**31)))
+        returns = evaluator(
+            games, seed=int(trainer.population.rng("sparring").integers(SEED_LIMIT))
+        )
         self._spent += evaluator.frames
         for row in finite.nonzero()[0].tolist():
             played = zip(evaluator.lengths[row].tolist(), returns[row].tolist(), strict=True)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from tensordict import TensorDictBase
 
+from rlkit.envs.pool import SEED_LIMIT
 from rlkit.errors import UsageError
 from rlkit.evolution import Fitness
 from rlkit.evolution.fitness import Samples
@@ -99,7 +100,7 @@ class SelfPlay(Fitness):
         with spare_game(self._env) as game:
             for _ in range(self.rounds if pairs else 0):
                 # Every pair gets the same seed, so that luck is alike for all.
-                before, seed = self._left, int(rng.integers(2**31))
+                before, seed = self._left, int(rng.integers(SEED_LIMIT))
                 leads = [self._lead(game, players[a], players[b], seed) for a, b in pairs]
                 if np.isnan(leads).any():
                     break

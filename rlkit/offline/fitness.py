@@ -13,6 +13,7 @@ from rlkit.collectors.episodes import Episode
 from rlkit.collectors.player import Player
 from rlkit.collectors.scores import samples_of
 from rlkit.envs.info import Info, means_of
+from rlkit.envs.pool import SEED_LIMIT
 from rlkit.errors import RunError, UsageError
 from rlkit.evolution import Fitness
 from rlkit.evolution.fitness import Samples
@@ -95,7 +96,7 @@ class EpisodeFitness(Fitness):
         slots = min(self._episodes, MOST_SIDE_BY_SIDE)
         with closing(trainer.collector.evaluator(envs_per_member=slots)) as evaluator:
             most = trainer.frames_left if charged else math.inf
-            returns = evaluator(self._episodes, seed=int(rng.integers(2**31)), max_frames=most)
+            returns = evaluator(self._episodes, seed=int(rng.integers(SEED_LIMIT)), max_frames=most)
         trainer.collected_frames += evaluator.frames * charged
         ended = ~np.isnan(returns).any(0)
         infos = [means_of(evaluator.info, (row, ended)) for row in range(population.size)]

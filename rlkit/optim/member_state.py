@@ -89,7 +89,7 @@ class MemberOptimizers:
             state = saved["state"]
             rows.append(
                 {
-                    "kind": kind_of(optimizer),
+                    "kind": state_kind(optimizer),
                     "weights": {names[k]: v for k, v in state.items() if isinstance(k, int)},
                     "other": {k: v for k, v in state.items() if not isinstance(k, int)},
                     "groups": list(map(_changes, saved["param_groups"], first)),
@@ -100,7 +100,7 @@ class MemberOptimizers:
     def write(self, rows: Sequence[Row]) -> None:
         """Take over all of `rows` that suits these optimisers. The rest starts afresh."""
         for (optimizer, names, _), row in zip(self._each(), rows, strict=False):
-            if row["kind"] == kind_of(optimizer):
+            if row["kind"] == state_kind(optimizer):
                 fresh, given = optimizer.state_dict(), row["weights"]
                 fresh["state"] |= {i: given[name] for i, name in enumerate(names) if name in given}
                 fresh["state"] |= row["other"]
@@ -112,7 +112,7 @@ class MemberOptimizers:
         return list(zip(self.optimizers, self._names, self._first_groups, strict=True))
 
 
-def kind_of(optimizer: Optimizer) -> str:
+def state_kind(optimizer: Optimizer) -> str:
     """Equal for optimisers whose states have the same entries."""
     switches = [name for name in LAYOUT_OPTIONS if optimizer.defaults.get(name)]
     return " ".join([type(optimizer).__name__, *switches])

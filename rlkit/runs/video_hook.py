@@ -9,6 +9,7 @@ from typing import Any
 from rlkit.collectors.play import PolicyAgent, play_episodes
 from rlkit.envs import PopulationEnv
 from rlkit.envs.copies import copies_of
+from rlkit.envs.pool import SEED_LIMIT
 from rlkit.envs.serial_pool import SerialPool
 from rlkit.multiagent import Team
 from rlkit.population import Member
@@ -58,7 +59,7 @@ class Video:
         self._copies = copies_of(env)
         self._copies.make_room()
         self._play = self._prepare_team(env) if is_team else self._prepare_agent(env)
-        self._seed = int(trainer.population.new_rng("video").integers(2**31))
+        self._seed = int(trainer.population.new_rng("video").integers(SEED_LIMIT))
         trainer.register_op("post_batch", self._film, every_frames=self.every_frames)
         # Last, so that the winner has been picked.
         final = trainer.register_op("finish", self._film, name="final")

@@ -20,7 +20,7 @@ from rlkit.modules.transplant import (
     stored_entry,
     transplant,
 )
-from rlkit.modules.weights import Entry, MemberWeights, find_weights
+from rlkit.modules.weights import ONLINE, Entry, MemberWeights, find_weights
 from rlkit.multiagent import Team
 from rlkit.population import Population, Row
 from rlkit.runs.origin import STATISTICS, Origin, kind_of
@@ -122,7 +122,7 @@ def _is_noisy(origin: Origin, policy: str) -> bool:
     # Wired by hand, a Q-network has a second copy only if it is noisy.
     usual = origin.settings.get("noisy", not origin.settings)
     is_noisy = origin.settings.get("policy_settings", {}).get(policy, {}).get("noisy", usual)
-    weights = origin.weights[str(origin.network_of(policy))]["planes"]["online"]
+    weights = origin.weights[str(origin.network_of(policy))]["planes"][ONLINE]
     return bool(is_noisy) and len(next(iter(weights.values()))) == 2
 
 

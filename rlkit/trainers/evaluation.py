@@ -15,6 +15,7 @@ from rlkit.collectors.scores import info_of
 from rlkit.envs import PopulationEnv
 from rlkit.envs.info import Info, as_table, mean_info, means_of
 from rlkit.envs.measure import measure_of
+from rlkit.envs.pool import SEED_LIMIT
 from rlkit.errors import RlkitError, RunError, UsageError
 from rlkit.population.ranges import COUNT
 from rlkit.trainers.background import Background, Metrics
@@ -87,7 +88,7 @@ class Evaluation:
     def register(self, trainer: Trainer) -> None:
         """Evaluate at `trainer`'s `post_steps_log`."""
         self._trainer, self._keys = trainer, InfoKeys(trainer.collector)
-        self._seed = int(trainer.population.new_rng("evaluation").integers(2**31))
+        self._seed = int(trainer.population.new_rng("evaluation").integers(SEED_LIMIT))
         if self._function is None:
             # This checks the env's spaces, and opens no env until it is called.
             self._evaluator = trainer.collector.evaluator(self._env, envs_per_member=self._slots)

@@ -3,7 +3,7 @@
 from tensordict import TensorDictBase
 
 from rlkit.kernels import Unserved
-from rlkit.modules.stock import is_stock
+from rlkit.modules.stock import is_stock_callable
 from rlkit.objectives.fused import Kernel, fuse
 from rlkit.objectives.kernel_sample import Fused
 from rlkit.optim import Adam
@@ -93,7 +93,7 @@ class FusedUpdate(Update):
         clocks = [
             clock
             for stage, clock in CLOCKS.items()
-            if not all(is_stock(handle.op) for handle in trainer.stages[stage].handles)
+            if not all(is_stock_callable(handle.op) for handle in trainer.stages[stage].handles)
         ]
         self._clock = clocks[0] if clocks else "pre_optim_steps"
         self._checked = self._now(trainer)

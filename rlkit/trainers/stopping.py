@@ -9,6 +9,7 @@ import numpy as np
 
 from rlkit.collectors.episodes import KEPT
 from rlkit.envs.measure import Measure, measure_of
+from rlkit.envs.pool import SEED_LIMIT
 from rlkit.errors import UsageError, figure
 from rlkit.population.ranges import COUNT, NON_NEGATIVE, NUMBER, POSITIVE, Limits
 from rlkit.trainers.ordering import move_last
@@ -111,7 +112,7 @@ class _ReturnStop(_Stop):
         return None if score is None else self._measure.value(score)
 
     def _evaluate(self, episodes: int) -> tuple[float, int]:
-        seed = int(self._trainer.population.rng(self.name).integers(2**31))
+        seed = int(self._trainer.population.rng(self.name).integers(SEED_LIMIT))
         score, steps = evaluation_return(self._trainer, episodes, self.pooled, seed)
         return self._measure.value(score), steps
 

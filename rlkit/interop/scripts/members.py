@@ -20,7 +20,7 @@ from rlkit.interop.scripts.returns import Taken
 from rlkit.interop.scripts.running import Copy, Script, Turn
 from rlkit.interop.scripts.starting import Starter, read_copy, values_of
 from rlkit.interop.scripts.values import tune_all
-from rlkit.modules.draws import SEED_LIMIT
+from rlkit.modules.draws import GLOBAL_SEED_LIMIT
 from rlkit.population import Population, Row, RowHolder, RowStreams, Tunable
 
 log = logging.getLogger(__name__)
@@ -84,7 +84,7 @@ class Scripts(RowHolder):
         population.policy = self
 
     def _seed(self, row: int) -> int:
-        return int(self._streams.generators[row].integers(SEED_LIMIT))
+        return int(self._streams.generators[row].integers(GLOBAL_SEED_LIMIT))
 
     def copy(self, row: int) -> Copy:
         """The member's running copy."""

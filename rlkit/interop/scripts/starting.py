@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from rlkit.envs.pool import SEED_LIMIT
 from rlkit.errors import UsageError
 from rlkit.interop.building import Settings
 from rlkit.interop.scripts import transfer
@@ -60,7 +61,7 @@ class Starter:
                 if row is not None:
                     is_mutated = values_of(row) != copy.values
                     transfer.write(copy.objects, copy.initial, row, settings, is_mutated=is_mutated)
-                copy.objects.reseed(seed % 2**31)
+                copy.objects.reseed(seed % SEED_LIMIT)
         except BaseException:
             copy.close()
             raise
