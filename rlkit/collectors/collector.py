@@ -58,8 +58,7 @@ class Collector(RowHolder):
     """
 
     warms_up_at_random = True
-    # Set by a recipe whose members have split this many envs among them.
-    pooled_envs = 0
+    _pooled_envs = 0
 
     def __init__(
         self,
@@ -232,6 +231,16 @@ def draw_seeds(collector: Collector) -> np.ndarray:
     """New `[member, env]` seeds for its env slots."""
     envs = collector.env.envs_per_member
     return np.stack([rng.integers(SEED_LIMIT, size=envs) for rng in collector._seeds.generators])
+
+
+def note_pooled_envs(collector: Collector, envs: int) -> None:
+    """Record that a recipe has split `envs` among the members, who learn from one pool."""
+    collector._pooled_envs = envs
+
+
+def pooled_envs(collector: Collector) -> int:
+    """What `note_pooled_envs` has recorded; otherwise 0."""
+    return collector._pooled_envs
 
 
 def stop_workers(collector: object) -> None:

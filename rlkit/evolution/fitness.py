@@ -99,7 +99,6 @@ class OwnReturns(Fitness):
     """
 
     is_return = picks_finalists = leaves_clones_unrated = True
-    FEWEST, MOST = 2, 30
 
     def __init__(self) -> None:
         self._born_at: dict[int, int] = {}
@@ -113,7 +112,7 @@ class OwnReturns(Fitness):
             [each for each in records(row) if each.ended_at > self._born_at.get(member, 0)]
             for row, member in enumerate(trainer.population.ids)
         )
-        return _latest_scores(trainer, episodes, since, self.FEWEST, self.MOST)
+        return _latest_scores(trainer, episodes, since, fewest=2, most=30)
 
     def inherit(self, parents: Mapping[int, int]) -> None:
         self._born_at |= dict.fromkeys(parents, self._trainer.collector.member_frames)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 
+from rlkit.collectors.collector import note_pooled_envs
 from rlkit.distributed.engines.engine import Engine
 from rlkit.distributed.members.trainer import ShardedTrainer
 from rlkit.distributed.rollouts.collector_workers import CollectorWorkers
@@ -44,7 +45,7 @@ def build_as_given(config: RecipeConfig, *learner_hooks: Hook) -> Trainer:
     sizes.check_settings(config)
     trainer = _build(collected := as_collected(config), learner_hooks)
     if isinstance(config, AgentSettings) and collected is not config:
-        trainer.collector.pooled_envs = config.envs_per_member
+        note_pooled_envs(trainer.collector, config.envs_per_member)
     warn_if_never_shared(config)
     add_common_scores(trainer)
     warn_of_unsearched(config)

@@ -3,7 +3,7 @@
 import logging
 
 from rlkit.collectors import Collector
-from rlkit.collectors.collector import hand_over
+from rlkit.collectors.collector import hand_over, pooled_envs
 from rlkit.distributed.engines.engine import Engine
 from rlkit.distributed.engines.processes import Processes
 from rlkit.distributed.rollouts.pipeline import Pipeline
@@ -52,10 +52,10 @@ class CollectorWorkers:
     def register(self, trainer: Trainer | Collector) -> None:
         """Take over the envs of a trainer's collector, or of a collector that stands alone."""
         collector = trainer if isinstance(trainer, Collector) else trainer.collector
-        envs = collector.env.envs_per_member
-        if envs < self.workers <= collector.pooled_envs:
+        envs, pooled = collector.env.envs_per_member, pooled_envs(collector)
+        if envs < self.workers <= pooled:
             log.warning(
-                f"The members split {collector.pooled_envs} envs, which leaves work for {envs} of "
+                f"The members split {pooled} envs, which leaves work for {envs} of "
                 f"the {self.workers} workers. To use all, set the config's workers instead."
             )
             self.workers = envs
