@@ -15,7 +15,6 @@ from torchrl.envs import ParallelEnv, SerialEnv, TransformedEnv
 from rlkit.interop.scripts.nests import snapshot
 
 POLICY_STATE, ENV_STATE = "policy_state_dict", "env_state_dict"
-INNER = ".base_env"
 
 
 class Slot(NamedTuple):
@@ -73,7 +72,7 @@ def extra_state_slot(module: nn.Module) -> Slot | None:
 def inner_env_slots(name: str, env: Any) -> Iterator[tuple[str, Slot]]:
     """A `TransformedEnv`'s state leaves out the transforms below it, as in a `SerialEnv`'s envs."""
     while isinstance(env, TransformedEnv):
-        env, name = env.base_env, name + INNER
+        env, name = env.base_env, f"{name}.base_env"
         if isinstance(env, TransformedEnv | SerialEnv | ParallelEnv):
             own = env if isinstance(env, TransformedEnv) else BatchState(env)
             yield name, Slot(own.state_dict, own.load_state_dict)

@@ -11,7 +11,6 @@ from rlkit.interop.carry import Learned, Network, carry_over, learned_by
 from rlkit.interop.scripts.nests import Merge, differences, same, snapshot, tensors_in
 from rlkit.interop.scripts.objects import Objects
 from rlkit.interop.scripts.replay import entry_shapes, read_buffer, write_buffer
-from rlkit.interop.scripts.slots import INNER
 from rlkit.population import Row, Spec
 
 VERSION = 1
@@ -74,9 +73,7 @@ def write(
     """Fill a new copy, which keeps its own `settings` unless training had moved them."""
     if row["version"] > VERSION:
         raise UsageError("A later version of rlkit saved this script's state. Upgrade rlkit.")
-    # Earlier runs have not stored the envs below a transform.
-    unmatched = row["slots"].keys() ^ objects.slots.keys()
-    if not is_mutated and (differing := sorted(n for n in unmatched if not n.endswith(INNER))):
+    if not is_mutated and (differing := sorted(row["slots"].keys() ^ objects.slots.keys())):
         raise UsageError(f"The saved script named other objects, in: {', '.join(differing)}.")
     before = row["initial"]
     kept = {
