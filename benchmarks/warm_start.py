@@ -5,15 +5,13 @@ with the same frames, and one from the first with a fifth of them. Scores are me
 fresh episodes of the changed env. Results go to results/warm_start.jsonl, and medians are printed.
 """
 
-import argparse
-import tempfile
+import operator
 from contextlib import closing
 from pathlib import Path
-from statistics import median
 from typing import Any
 
-from records import RESULTS, pending, read_results, save_result
 from scoring import score_best
+from warm_against_cold import main
 
 from rlkit.recipes import RECIPES, build_trainer, train
 
@@ -22,7 +20,6 @@ TASKS: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
     "ppo-lander": ("ppo", {"env": "LunarLander-v3", "frames": 200_000}, {"enable_wind": True}),
     "sac-pendulum": ("sac", {"env": "Pendulum-v1", "frames": 10_000, "width": 64}, {"g": 13.0}),
 }
-SCORES = ("untrained", "warm", "cold")
 
 
 def measure(task: str, seed: int, folder: Path) -> dict[str, float]:
@@ -43,21 +40,5 @@ def measure(task: str, seed: int, folder: Path) -> dict[str, float]:
     return {"untrained": untrained, "warm": warm, "cold": score("cold")}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", default=list(TASKS), help=", ".join(TASKS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--out", type=Path, default=RESULTS / "warm_start.jsonl")
-    arguments = parser.parse_args()
-    for task in arguments.tasks:
-        for job in pending(arguments.out, [{"task": task, "seed": s} for s in arguments.seeds]):
-            with tempfile.TemporaryDirectory() as folder:
-                save_result(arguments.out, job | measure(task, job["seed"], Path(folder)))
-        own = [each for each in read_results(arguments.out) if each["task"] == task]
-        medians = {name: median(each[name] for each in own) for name in SCORES}
-        verdict = "met" if medians["warm"] >= medians["cold"] else "missed"
-        print(f"{task}: {', '.join(f'{k} {v:.1f}' for k, v in medians.items())}: {verdict}")
-
-
 if __name__ == "__main__":
-    main()
+    main(__doc__, "warm_start.jsonl", TASKS, measure, baseline="untrained", is_met=operator.ge)
