@@ -238,9 +238,9 @@ def note_pooled_envs(collector: Collector, envs: int) -> None:
     collector._pooled_envs = envs
 
 
-def pooled_envs(collector: Collector) -> int:
+def pooled_envs(collector: object) -> int:
     """What `note_pooled_envs` has recorded; otherwise 0."""
-    return collector._pooled_envs
+    return collector._pooled_envs if isinstance(collector, Collector) else 0
 
 
 def stop_workers(collector: object) -> None:

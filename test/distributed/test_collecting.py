@@ -2,6 +2,7 @@
 
 import threading
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from support.collecting import KINDS, assert_same_batch, collector_of, evolve, w
 from support.teams import Turns, trainer_for
 from support.training import tiny_dqn, watch
 
-from rlkit.collectors import Collector
+from rlkit.collectors import Collector, Feed
 from rlkit.distributed.rollouts.collector_workers import CollectorWorkers
 from rlkit.distributed.rollouts.replica import Replica
 from rlkit.envs import make_env
@@ -187,6 +188,12 @@ def test_bad_input_is_refused_at_once():
     with_workers(collector := collector_of("epsilon"))
     with pytest.raises(UsageError, match="already has workers"):
         with_workers(collector)
+
+
+def test_workers_for_a_feed_are_refused_in_words():
+    trainer = SimpleNamespace(collector=Feed(Population(), None, frames_per_batch=4))
+    with pytest.raises(UsageError, match="2 workers cannot share 1 envs"):
+        CollectorWorkers(2).register(trainer)
 
 
 def test_turns_under_lag_are_scored_as_the_learner_would_score_them():
