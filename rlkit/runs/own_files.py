@@ -22,6 +22,7 @@ from rlkit.runs.tensor_file import file_checksum
 log = logging.getLogger(__name__)
 
 CHECKSUMS = ".written.json"
+VERSION = 1
 
 
 @contextmanager
@@ -38,7 +39,8 @@ def own_file(directory: Path, name: str, checksum: int | None = None) -> Iterato
     yield path
     # Read again, since another process may have added to it meanwhile.
     known = _read(directory) | {_key(directory, path): file_checksum(path)}
-    write_atomically(directory / CHECKSUMS, json.dumps(known, indent=2, sort_keys=True) + "\n")
+    listing = json.dumps({"version": VERSION, "files": known}, indent=2, sort_keys=True)
+    write_atomically(directory / CHECKSUMS, listing + "\n")
     if path != usual:
         log.warning(f"{name} was edited or added, so it is kept. The new one is {path.name}.")
 
@@ -78,9 +80,12 @@ def _has(path: Path, *checksums: int | None) -> bool:
 
 
 def _read(directory: Path) -> dict[str, Any]:
-    """Without a sound list, every file counts as the user's."""
+    """Without a sound list of this version, every file counts as the user's."""
     try:
-        known = json.loads((directory / CHECKSUMS).read_bytes())
+        listing = json.loads((directory / CHECKSUMS).read_bytes())
     except (OSError, ValueError, RecursionError):
         return {}
-    return known if isinstance(known, dict) else {}
+    match listing:
+        case {"version": version, "files": dict(known)} if version == VERSION:
+            return known
+    return {}

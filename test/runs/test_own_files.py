@@ -1,5 +1,6 @@
 """A run writes only into its own directory, and leaves alone what a user put there."""
 
+import json
 import shutil
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ from support.cli import TINY_PPO, rlkit
 from rlkit.errors import RunError, UsageError
 from rlkit.recipes import PPOConfig, train
 from rlkit.runs import load_policy
+from rlkit.runs.own_files import write_own
 
 
 def train_with(on_step, at, **settings):
@@ -105,3 +107,12 @@ def test_edits_and_additions_outlive_every_command():
 
     Path("policy.pt2").write_text("mine")
     rlkit("export r --format torch --out .").assert_refused("not an export of rlkit's")
+
+
+@pytest.mark.parametrize(("version", "written"), [(1, "notes.txt"), (2, "notes.new.txt")])
+def test_a_list_of_a_later_version_allows_no_overwriting(version, written, tmp_path):
+    write_own(tmp_path, "notes.txt", "first")
+    listing = json.loads((path := tmp_path / ".written.json").read_text())
+    assert listing["version"] == 1
+    path.write_text(json.dumps(listing | {"version": version}))
+    assert write_own(tmp_path, "notes.txt", "second").name == written
