@@ -137,3 +137,8 @@ def test_a_second_sigterm_ends_the_process_but_an_echo_does_not(hang):
             assert process.wait(20) == HANGS[hang]
         finally:
             process.kill()
+
+
+def test_the_files_in_which_calls_are_watched_exist():
+    """They are named as text, so moving one would silently end the watch on it."""
+    assert [name for name in stalls.CALLERS if not os.path.exists(stalls.PACKAGE + name)] == []
