@@ -14,6 +14,7 @@ from rlkit.envs.goals import ACHIEVED, DESIRED, Goals
 from rlkit.population import Tuned
 
 REACHED = ("next", "observation", ACHIEVED)
+GOAL = ("observation", DESIRED)
 REWARD, TERMINATED = ("next", "reward"), ("next", "terminated")
 
 
@@ -45,22 +46,28 @@ class NewGoals:
 
     def outcomes(self, trail: np.ndarray) -> tuple[Tensor, Tensor]:
         """The rewards and terminations along each step's `trail`, under its goal."""
-        stored = self._rings.gather(trail, [REACHED, REWARD, TERMINATED])
-        reached = stored[REACHED][self._where].numpy(force=True)
+        stored = self._rings.gather(trail, [REACHED, GOAL, REWARD, TERMINATED])
         desired = np.repeat(self._goals[self._where].numpy(force=True), trail.shape[-1], 0)
-        pairs, goals = (reached.reshape(desired.shape), desired), self._how.goals
         if len(desired):
-            self._fill(stored[REWARD], self._how.learned_reward(goals.reward(*pairs)))
+            goals, reached = self._how.goals, self._chosen(stored[REACHED]).reshape(desired.shape)
+            self._fill(stored[REWARD], self._how.learned_reward(goals.reward(reached, desired)))
             if goals.terminated is not None:
-                self._fill(stored[TERMINATED], goals.terminated(*pairs))
+                # An end that the old goal does not explain, such as a fall, comes under any goal.
+                if (stays := self._chosen(stored[TERMINATED]).ravel()).any():
+                    old = self._chosen(stored[GOAL]).reshape(desired.shape)
+                    stays[stays.copy()] = goals.terminated(reached[stays], old[stays]) == 0
+                self._fill(stored[TERMINATED], stays | (goals.terminated(reached, desired) != 0))
         return stored[REWARD], stored[TERMINATED]
+
+    def _chosen(self, stored: Tensor) -> np.ndarray:
+        return stored[self._where].numpy(force=True)
 
     def _fill(self, stored: Tensor, values: np.ndarray) -> None:
         stored[self._where] = torch.tensor(values).to(stored).view(-1, *stored.shape[3:])
 
     def write(self, fields: Fields) -> None:
         """Put the goals into the steps' observations, and make `done` agree with `terminated`."""
-        for path in ("observation", DESIRED), ("next", "observation", DESIRED):
+        for path in GOAL, ("next", *GOAL):
             fields[path][self._where] = self._goals[self._where].to(fields[path])
         if ("next", "done") in fields:
             fields["next", "done"] = fields[TERMINATED] | fields.get(("next", "truncated"), False)

@@ -29,14 +29,15 @@ class GoalFunction:
         expected = self(achieved, desired)
         with suppress(Exception):
             together = np.asarray(function(achieved, desired, {}), float).reshape(-1)
-            self._takes_arrays = np.allclose(together, expected)
+            # One answer for all pairs may be right by chance, if these few all have the same.
+            self._takes_arrays = len(together) == len(expected) and np.allclose(together, expected)
 
     def __call__(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         achieved, desired = achieved.astype(self._dtype), desired.astype(self._dtype)
         try:
             if self._takes_arrays:
-                values = np.asarray(self._function(achieved, desired, {}), float).reshape(-1)
-                return np.broadcast_to(values, len(achieved))
+                values = self._function(achieved, desired, {})
+                return np.asarray(values, float).reshape(len(achieved))
             pairs = zip(achieved, desired, strict=True)
             return np.array([self._function(*pair, {}) for pair in pairs], float).reshape(
                 len(achieved)

@@ -7,7 +7,7 @@ from tensordict import TensorDictBase
 
 from rlkit.data import ReplayBuffer
 from rlkit.data.batches import MASK
-from rlkit.data.relabelling import REACHED, REWARD, Relabelling
+from rlkit.data.relabelling import GOAL, REACHED, REWARD, Relabelling
 from rlkit.data.replay import use_relabelling
 from rlkit.envs.goals import DESIRED, Goals
 from rlkit.envs.sources import EnvSource
@@ -25,7 +25,8 @@ class Hindsight:
 
     A sampled step may get, as its `desired_goal`, the `achieved_goal` after that step or a later
     one of the same episode. Its reward is then the env's `compute_reward` for that goal, and it
-    terminates as the env's `compute_terminated` says, or without one as it did.
+    terminates as the env's `compute_terminated` says. A termination which that does not account
+    for is kept, as are all if the env has none.
 
     Args:
         buffer: The one that the trainer's `Replay` samples from. Register that first.
@@ -57,7 +58,7 @@ class Hindsight:
 
     def _check_rewards(self, steps: TensorDictBase) -> None:
         steps = steps if (mask := steps.get(MASK, None)) is None else steps[mask]
-        goals = (steps.get(key).numpy(force=True) for key in (REACHED, ("observation", DESIRED)))
+        goals = (steps.get(key).numpy(force=True) for key in (REACHED, GOAL))
         computed = self._env.learned_reward(self._goals.reward(*goals))
         if not np.allclose(computed, steps.get(REWARD).numpy(force=True).ravel(), 1e-3, 1e-4):
             log.warning(

@@ -1,4 +1,5 @@
 from contextlib import closing
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -98,6 +99,35 @@ def test_an_n_step_sum_stops_where_the_new_goal_is_met():
     assert torch.equal(sample["next", "terminated"][:, 0], away <= 3)
     expected = torch.tensor([np.nan, 0, -1, -1.5, -1.75, -1.75])[away]
     assert torch.equal(sample["next", "reward"][:, 0], expected)
+
+
+class OutOfBounds(Counter):
+    def compute_terminated(self, achieved, desired, info):
+        return bool(np.any(achieved[..., 1] == STEPS))  # One answer, however many pairs it gets.
+
+
+class Falling(Counter):
+    """Its last step terminates, as `compute_terminated` says only if it `meets_goal` there."""
+
+    def __init__(self, meets_goal=False):
+        super().__init__()
+        self.meets_goal = meets_goal
+
+    def step(self, action):
+        observation, reward, _, is_last, info = super().step(action)
+        return observation, reward, is_last, False, info
+
+    def compute_terminated(self, achieved, desired, info):
+        return self.meets_goal & (achieved[..., 1] == STEPS) & (desired[..., 0] < 0)
+
+
+@pytest.mark.parametrize(
+    ("env", "ends"), [(OutOfBounds, True), (Falling, True), (partial(Falling, True), False)]
+)
+def test_a_termination_stays_with_its_step_unless_it_came_from_the_old_goal(env, ends):
+    after = sample_of(env, her_share=1.0, n_steps=2)[0]["next"]
+    is_last = after["observation", "achieved_goal"][:, 1] == STEPS
+    assert torch.equal(after["terminated"][:, 0], is_last & ends)
 
 
 def test_the_desired_goals_statistics_cover_the_reached_ones():
