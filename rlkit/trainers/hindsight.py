@@ -42,6 +42,12 @@ class Hindsight:
         self._env = env = trainer.collector.env
         if not isinstance(env.source, EnvSource):
             raise UsageError(f"Hindsight replay is for one agent's env, and {env.name} is none.")
+        encoder = getattr(trainer.collector.policy, "encoder", None)
+        if encoder is not None and encoder.previous.takes_reward:
+            raise UsageError(
+                "Hindsight replay cannot relabel the last reward as an input, which is of the old "
+                "goal. Leave out previous_reward."
+            )
         refuse_sharing(trainer.collector, "one compute_reward", "Give env_kwargs one value each.")
         self._goals = Goals(env.source)
         share = trainer.population.setting("her_share", self._share, FRACTION)

@@ -160,6 +160,7 @@ class NeedsInfo(Counter):
         ({"env": "CartPole-v1"}, "has no achieved_goal or desired_goal"),
         ({"env": NeedsInfo}, "must do without the step's info"),
         ({"recurrent": True}, "cannot relabel sequences"),
+        ({"previous_reward": True}, "Leave out previous_reward"),
         ({"frame_skip": 2}, "no frame skip"),
     ],
 )
