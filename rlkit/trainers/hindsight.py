@@ -1,6 +1,7 @@
 """Hindsight experience replay, as a hook."""
 
 import logging
+from contextlib import nullcontext
 
 import numpy as np
 from tensordict import TensorDictBase
@@ -57,7 +58,10 @@ class Hindsight:
     def _take_in(self, batch: TensorDictBase) -> None:
         # Networks are shown reached goals as desired ones, which may lie far from the env's own.
         shown = batch.get("observation").clone(False).set(DESIRED, batch.get(REACHED))
-        self._env.normalizer.observe(shown, batch.get(MASK, None))
+        if (normalizer := self._env.normalizer).normalize:
+            peers = self._env.population.peers
+            with nullcontext() if peers is None else peers.pooling(normalizer.moments):
+                normalizer.observe(shown, batch.get(MASK, None))
         if not self._is_checked:
             self._is_checked = True
             self._check_rewards(batch.reshape(-1))

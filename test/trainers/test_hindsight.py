@@ -8,6 +8,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete
 from support.runs import assert_same_outcome, at_frame, stop, train
 
+from rlkit.distributed.learners.peers import LearnerPeers
 from rlkit.errors import UsageError
 from rlkit.recipes import RECIPES, build_trainer, resume
 
@@ -137,6 +138,16 @@ def test_the_desired_goals_statistics_cover_the_reached_ones():
             trainer.modules["replay"].sample(200)["observation"]
         )
     assert shown.abs().max() < 4
+
+
+def test_learners_pool_the_statistics_of_the_reached_goals():
+    twin = LearnerPeers(None)
+    twin.sums = lambda tensors: [2 * each for each in tensors]  # Another learner saw the same.
+    with closing(build_trainer(config())) as trainer:
+        batch, moments = trainer.loop.collect(), trainer.collector.env.normalizer.moments
+        before, trainer.population.peers = moments.count.item(), twin
+        trainer.loop.process(batch)
+    assert moments.count.item() == before + 2 * batch.numel()
 
 
 @pytest.mark.parametrize("recipe", ["dqn", "sac", "td3", "ddpg"])
