@@ -53,9 +53,7 @@ def warm_start(origin: Origin, trainer: Trainer) -> Outcome:
                 if name not in origin.weights or name in used:
                     raise Misfit("it has none")
                 used.add(name)
-                entries[name] = stored_entry(
-                    store, origin.weights[name], _in_new_units(origin, store, trainer)
-                )
+                entries[name] = _in_new_units(origin, store, origin.weights[name], trainer)
         except Misfit as error:
             if name in essential:
                 raise UsageError(f"Its {name} does not fit: {error}.") from None
@@ -71,19 +69,21 @@ def warm_start(origin: Origin, trainer: Trainer) -> Outcome:
     return Outcome([name for name in stores if name not in entries], notes)
 
 
-def _in_new_units(origin: Origin, store: MemberWeights, trainer: Trainer) -> OutputMap | None:
-    """For one agent's action-value critics, if they have learned rewards on another scale."""
+def _in_new_units(origin: Origin, store: MemberWeights, row: Row, trainer: Trainer) -> Entry:
+    """`row` as an entry. One agent's action-value critics are matched to the new rewards' scale."""
     estimator = getattr(origin.policies.get(""), "estimator", None)
     if estimator is None or not (isinstance(store, Network) and store.name == "critics"):
-        return None
+        return stored_entry(store, row)
     ratio = estimator.reward_unit * getattr(trainer.collector.env, "reward_scale", 1.0)
     for part in trainer.population.components.values():
         if isinstance(part, ScaleRewards):
+            entry = stored_entry(store, row)  # First: fresh critics have no scale to keep.
             part.start_at(ratio)
-            return None
+            return entry
     if math.isclose(ratio, 1):
-        return None
-    return OutputMap(ratio * torch.eye(store.outputs), torch.zeros(store.outputs), None)
+        return stored_entry(store, row)
+    outputs = OutputMap(ratio * torch.eye(store.outputs), torch.zeros(store.outputs), None)
+    return stored_entry(store, row, outputs)
 
 
 def _policy_entries(

@@ -143,6 +143,11 @@ def test_critics_keep_their_values_on_another_scale_of_rewards(runs, tmp_path, t
     assert online.value(seen) == pytest.approx(offline.value(seen), 1e-4)
 
 
+def test_critics_that_start_afresh_take_no_scale_of_rewards_over(runs):
+    with started("sac", runs("sac", **SWING), distributional=True, **SWING) as trainer:
+        assert trainer.population.components["reward_scaling"].read_row(0)["peak"] == 0
+
+
 def test_a_population_searches_around_the_winners_architecture(tmp_path):
     def deepen_the_winner(trainer):
         def finish():
