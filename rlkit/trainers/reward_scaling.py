@@ -14,6 +14,8 @@ from rlkit.trainers.trainer import Trainer
 from rlkit.transfers import to_device
 
 REWARD = ("next", "reward")
+# A return that is only foreseen counts for less, and so uses most of the room above `largest`.
+FORESEEN = 0.8
 
 
 class ScaleRewards(RowHolder):
@@ -21,6 +23,9 @@ class ScaleRewards(RowHolder):
 
     The buffer keeps the rewards as they came, so old steps are learned on the present scale. One
     temperature and one set of atoms then suit all tasks. On-policy, use `NormalizeRewards`.
+
+    Values run on past a time limit. So an episode that is truncated after T steps with the return
+    G also counts as one of 0.8 G / (1 - gamma^T).
 
     Args:
         buffer: The one that the trainer's `Replay` samples from. Register that first. If it is
@@ -42,6 +47,7 @@ class ScaleRewards(RowHolder):
         # An exported critic finds the divisor by this, to give values in the env's own rewards.
         self.scales_rewards_of = env = trainer.collector.env
         self._open = np.zeros((population.size, env.envs_per_member))
+        self._covered = np.zeros_like(self._open)  # 1 - gamma^T, after T steps of an episode.
         self._peaks = np.zeros(population.size)
         population.enrol("reward_scaling", self)
         trainer.register_op("batch_process", self._observe)
@@ -56,13 +62,24 @@ class ScaleRewards(RowHolder):
 
     def _observe(self, batch: TensorDictBase) -> None:
         returns = discounted_returns(batch, self.gamma.array(), self._open)
-        self._open, sizes = returns[..., -1], np.abs(returns)
-        peaks = sizes.max((1, 2), initial=0, where=np.isfinite(sizes))
-        self._peaks = np.maximum(self._peaks, peaks)
+        self._open = returns[..., -1]
+        with np.errstate(divide="ignore", invalid="ignore"):  # As at a gamma of 1.
+            for sizes in map(np.abs, (returns, FORESEEN * self._endless(batch, returns))):
+                peaks = sizes.max((1, 2), initial=0, where=np.isfinite(sizes))
+                self._peaks = np.maximum(self._peaks, peaks)
         if self.buffer.shared:
             self._peaks[:] = self._peaks.max()
         if (peers := self._population.peers) is not None:
             self._peaks = peers.highest(torch.from_numpy(self._peaks)).numpy()
+
+    def _endless(self, batch: TensorDictBase, returns: np.ndarray) -> np.ndarray:
+        """Where an episode is truncated, its return if it had gone on as it was; elsewhere 0."""
+        gamma = self.gamma.array()
+        each = np.broadcast_to(1 - gamma[:, None, None], returns.shape)
+        covered = discounted_returns(batch, gamma, self._covered, each)
+        self._covered = covered[..., -1]
+        is_cut = batch.get(("next", "truncated")) & ~batch.get(("next", "terminated"))
+        return np.where(is_cut.squeeze(-1).cpu().numpy(), returns / covered, 0)
 
     def _scale(self, sample: TensorDictBase) -> TensorDictBase:
         reward = sample.get(REWARD)
@@ -71,10 +88,13 @@ class ScaleRewards(RowHolder):
 
     def read_row(self, member: int) -> Row:
         peak, divisor = float(self._peaks[member]), float(self._divisors()[member])
-        return {"returns": self._open[member].tolist(), "peak": peak, "divisor": divisor}
+        returns, covered = self._open[member].tolist(), self._covered[member].tolist()
+        return {"returns": returns, "covered": covered, "peak": peak, "divisor": divisor}
 
     def write_row(self, member: int, row: Row) -> None:
         self._open[member], self._peaks[member] = row["returns"], row["peak"]
+        self._covered[member] = row.get("covered", 1.0)  # An older run's row lacks it.
 
     def keep_rows(self, members: Sequence[int]) -> None:
         self._open, self._peaks = self._open[list(members)], self._peaks[list(members)]
+        self._covered = self._covered[list(members)]

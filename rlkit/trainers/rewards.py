@@ -15,9 +15,16 @@ from rlkit.population.ranges import FRACTION
 from rlkit.trainers.trainer import Trainer
 
 
-def discounted_returns(batch: TensorDictBase, gamma: np.ndarray, before: np.ndarray) -> np.ndarray:
-    """G[t] = r[t] + gamma G[t-1] within each episode, from each env slot's G `before` the batch."""
-    returns = batch.get(("next", "reward")).squeeze(-1).cpu().numpy().astype(float)
+def discounted_returns(
+    batch: TensorDictBase, gamma: np.ndarray, before: np.ndarray, rewards: np.ndarray | None = None
+) -> np.ndarray:
+    """G[t] = r[t] + gamma G[t-1] within each episode, from each env slot's G `before` the batch.
+
+    Any `rewards` take the place of the batch's.
+    """
+    if rewards is None:
+        rewards = batch.get(("next", "reward")).squeeze(-1).cpu().numpy()
+    returns = rewards.astype(float)
     carried = gamma[:, None, None] * ~batch.get("is_init").squeeze(-1).cpu().numpy()
     if (mask := batch.get(MASK, None)) is not None:
         # A masked step leaves its env slot's open return as it is.

@@ -7,9 +7,15 @@ from support.training import Signs, tiny_config
 from rlkit.recipes import build_trainer
 
 
-def sampled_rewards(reward, before=lambda trainer: None, **changes):
+class Limited(Signs):
+    def step(self, action):
+        observation, reward, is_last, _, info = super().step(action)
+        return observation, reward, False, is_last, info
+
+
+def sampled_rewards(reward, before=lambda trainer: None, kind=Signs, **changes):
     """Each member's at the last update, on episodes of 3 steps that straddle the batches."""
-    env = partial(Signs, length=3, continuous=True, reward=reward)
+    env = partial(kind, length=3, continuous=True, reward=reward)
     own = {"frames": 48, "gamma": 0.5, "n_steps": 1, "frames_per_batch": 4, "playoff_share": 0}
     config = tiny_config("sac", env=env, scale_rewards=True, evolve=False, **own | changes)
     with closing(build_trainer(config)) as trainer:
@@ -24,6 +30,11 @@ def sampled_rewards(reward, before=lambda trainer: None, **changes):
 def test_the_largest_return_comes_to_3_5_whatever_the_rewards(reward, scaled):
     # It is 1 + 0.5 + 0.25 rewards.
     assert sampled_rewards(reward) == pytest.approx([scaled])
+
+
+@pytest.mark.parametrize(("gamma", "largest"), [(0.5, 1.75), (0.99, 0.8 * 100), (1.0, 3)])
+def test_values_that_run_on_past_a_short_time_limit_stay_within_the_atoms(gamma, largest):
+    assert sampled_rewards(1.0, kind=Limited, gamma=gamma) == pytest.approx([3.5 / largest])
 
 
 @pytest.mark.parametrize(("shared", "second"), [(True, 1), (False, 2)])
