@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from tensordict import TensorDictBase
 from torch import Tensor
 
 from rlkit.data.batches import Fields
@@ -31,6 +32,17 @@ class Relabelling:
     goals: Goals
     share: Tuned[float]
     learned_reward: Callable[[np.ndarray], np.ndarray]
+
+    def returns_at_goal(self, batch: TensorDictBase, gamma: np.ndarray) -> np.ndarray:
+        """Per step, the return for having what it reached as the goal, and for staying there."""
+        reached = batch.get(REACHED).flatten(0, batch.ndim - 1).numpy(force=True)
+        reward = self.learned_reward(self.goals.reward(reached, reached)).reshape(batch.shape)
+        endless = reward / (1 - gamma).reshape(-1, *[1] * (batch.ndim - 1))
+        if self.goals.terminated is None:
+            return endless
+        return np.where(
+            self.goals.terminated(reached, reached).reshape(batch.shape), reward, endless
+        )
 
 
 class NewGoals:

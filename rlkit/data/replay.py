@@ -319,6 +319,10 @@ def use_relabelling(buffer: ReplayBuffer, relabelling: Relabelling) -> None:
     buffer._relabelling = relabelling
 
 
+def relabelling_of(buffer: ReplayBuffer) -> Relabelling | None:
+    return buffer._relabelling
+
+
 def use_discount(buffer: ReplayBuffer, gamma: Tuned[float] | None) -> None:
     """Have `buffer` sum n-step rewards with a loss's discount, or with its own if that is None."""
     if gamma is None:

@@ -7,6 +7,7 @@ import torch
 from tensordict import TensorDictBase
 
 from rlkit.data import ReplayBuffer
+from rlkit.data.replay import relabelling_of
 from rlkit.population import Row, RowHolder, Tunable
 from rlkit.population.ranges import FRACTION, POSITIVE
 from rlkit.trainers.rewards import discounted_returns
@@ -25,7 +26,7 @@ class ScaleRewards(RowHolder):
     temperature and one set of atoms then suit all tasks. On-policy, use `NormalizeRewards`.
 
     Values run on past a time limit. So an episode that is truncated after T steps with the return
-    G also counts as one of 0.8 G / (1 - gamma^T).
+    G also counts as one of 0.8 G / (1 - gamma^T). With `Hindsight`, so does staying at a goal.
 
     Args:
         buffer: The one that the trainer's `Replay` samples from. Register that first. If it is
@@ -64,7 +65,10 @@ class ScaleRewards(RowHolder):
         returns = discounted_returns(batch, self.gamma.array(), self._open)
         self._open = returns[..., -1]
         with np.errstate(divide="ignore", invalid="ignore"):  # As at a gamma of 1.
-            for sizes in map(np.abs, (returns, FORESEEN * self._endless(batch, returns))):
+            found = [returns, FORESEEN * self._endless(batch, returns)]
+            if (relabelling := relabelling_of(self.buffer)) is not None:
+                found.append(relabelling.returns_at_goal(batch, self.gamma.array()))
+            for sizes in map(np.abs, found):
                 peaks = sizes.max((1, 2), initial=0, where=np.isfinite(sizes))
                 self._peaks = np.maximum(self._peaks, peaks)
         if self.buffer.shared:

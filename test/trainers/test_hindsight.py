@@ -140,6 +140,23 @@ def test_the_desired_goals_statistics_cover_the_reached_ones():
     assert shown.abs().max() < 4
 
 
+@pytest.mark.parametrize(("kind", "largest"), [(Counter, 20), (Ending, 2)])
+def test_scaled_rewards_leave_room_for_goals_that_the_env_never_paid_for(kind, largest):
+    class Sparse(kind):
+        def step(self, action):
+            observation, _, *rest = super().step(action)
+            return observation, 0.0, *rest
+
+        def compute_reward(self, achieved, desired, info):
+            return super().compute_reward(achieved, desired, info) + 1
+
+    sample_rewards, own = [], {"scale_rewards": True, "gamma": 0.9, "reward_scale": 2.0}
+    with closing(build_trainer(config(Sparse, "sac", frames=96, **own))) as trainer:
+        trainer.register_op("post_loss", lambda each: sample_rewards.append(each["next", "reward"]))
+        trainer.train()
+    assert torch.cat(sample_rewards).max() == pytest.approx(2 * 3.5 / largest)
+
+
 def test_learners_pool_the_statistics_of_the_reached_goals():
     twin = LearnerPeers(None)
     twin.sums = lambda tensors: [2 * each for each in tensors]  # Another learner saw the same.
