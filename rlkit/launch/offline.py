@@ -101,7 +101,12 @@ class OfflineTask:
             directory=config.buffer_dir or None,
         )
         feed = DataFeed(
-            self._data, policy, buffer, batch_size=config.batch_size, reward_size=reward_size
+            self._data,
+            policy,
+            buffer,
+            batch_size=config.batch_size,
+            reward_size=reward_size,
+            uses_rewards="reward_scale" in config.settings(),
         )
         self._metadata.add_data(self._data.name, feed.fingerprint)
         return feed

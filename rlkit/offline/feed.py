@@ -57,6 +57,7 @@ class DataFeed(Feed):
         *,
         batch_size: int,
         reward_size: float | None = None,
+        uses_rewards: bool = True,
     ) -> None:
         COUNT.check("batch_size", batch_size)
         population = policy.population
@@ -73,6 +74,7 @@ class DataFeed(Feed):
                 "n-step returns does."
             )
         self._reward_size, self._reward_factor = reward_size, 1.0
+        self._uses_rewards = uses_rewards
         self._load(data)
 
     @property
@@ -103,11 +105,11 @@ class DataFeed(Feed):
             squares += float(reward.cpu().double().square().sum())
         env.normalizer.refresh(seen)
         scales.warn_of_inputs()
-        if self._reward_size is None or not squares:
-            scales.warn_of_rewards()
-        else:
+        if self._reward_size is not None and squares:
             self._reward_factor = self._reward_size * (len(self.buffer) / squares) ** 0.5
             env.reward_scale *= self._reward_factor
+        elif self._uses_rewards:
+            scales.warn_of_rewards()
         _warn_of_mending(data.name, convert.mended)
         self.fingerprint = digest.hexdigest()
         self.figures: dict[str, Any] = {"data_steps": len(self.buffer)}

@@ -34,7 +34,7 @@ class SavedBuffer(Data):
             raise UsageError(str(error)) from error
         self._rings = [ring for ring in _rings_in(state) if ring["size"]]
         if type(policy) is not SavedPolicy:
-            raise UsageError(f"The run in {run} is not one agent's in an env, as cql needs.")
+            raise UsageError(f"The run in {run} is not one agent's in an env, as offline RL needs.")
         if not self._rings:
             raise UsageError(
                 f"The latest checkpoint of {run} holds no replay buffer with steps in it. Record "

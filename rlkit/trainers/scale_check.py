@@ -7,7 +7,6 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from rlkit.envs import PopulationEnv
-from rlkit.envs.normalizer import RunningMoments
 from rlkit.trainers.hook_host import HookHost
 
 log = logging.getLogger(__name__)
@@ -111,4 +110,4 @@ def _learning_envs(trainer: HookHost) -> dict[tuple[str, ...], PopulationEnv]:
 
 def _normalizes_rewards(trainer: HookHost) -> bool:
     ops = [handle.op for handle in trainer.stages["batch_process"].handles]
-    return any(isinstance(getattr(op, "moments", None), RunningMoments) for op in ops)
+    return any(hasattr(getattr(op, "__self__", op), "scales_rewards_of") for op in ops)

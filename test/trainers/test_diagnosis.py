@@ -141,6 +141,14 @@ def test_a_datasets_extreme_rewards_are_named(tmp_path, caplog):
     assert "--reward-scale" in scale_warnings(caplog)[0]
 
 
+def test_rewards_that_are_scaled_or_ignored_are_not_named(tmp_path, caplog):
+    offline = pytest.importorskip("support.offline")
+    (episode := offline.episode()).rewards[:] = 1e6
+    build_trainer(RECIPES["bc"](data=offline.dataset(tmp_path, [episode])))
+    trained("sac", {"pay": 1e4}, frames=1760, scale_rewards=True)
+    assert not scale_warnings(caplog)
+
+
 def test_images_of_extreme_floats_are_named(caplog):
     def depths():
         space = Box(0, np.inf, (10, 10))
