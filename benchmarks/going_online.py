@@ -1,6 +1,6 @@
-"""`sac` begun from an `iql` run against `sac` from nothing, after the same frames in the env.
+"""`sac` begun from `iql` or `bc` against `sac` from nothing, after the same frames in the env.
 
-Both recipes are at their defaults, and the data are those of `iql`'s learning marks. Scores are
+Both recipes are at their defaults, and the data are those of the learning marks. Scores are
 mean returns over 100 fresh episodes. Results go to results/going_online.jsonl.
 """
 
@@ -16,8 +16,9 @@ from rlkit.recipes import RecipeConfig, SACConfig, train
 
 # The offline run, and the env and frames of the online ones.
 TASKS = {
-    "pendulum": (MARKS["iql-pendulum-gain"], "Pendulum-v1", 3000),
-    "cartpole": (MARKS["iql-cartpole"], "CartPole-v1", 5000),
+    "iql-pendulum": (MARKS["iql-pendulum-gain"], "Pendulum-v1", 3000),
+    "iql-cartpole": (MARKS["iql-cartpole"], "CartPole-v1", 5000),
+    "bc-cartpole": (MARKS["bc-cartpole-share"], "CartPole-v1", 5000),
 }
 
 

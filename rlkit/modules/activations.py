@@ -56,6 +56,8 @@ ACTIVATIONS = {
         needs_input=True,
     ),
 }
+# Out of place, for autograd.
+FUNCTIONS = {name: activation.module().forward for name, activation in ACTIVATIONS.items()}
 
 
 def check_activation(value: Any) -> None:

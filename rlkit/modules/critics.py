@@ -35,7 +35,7 @@ class Critic(nn.Module):
         self.network = Network(
             self.env.population, spec, self.encoder.size, 1, name="critic", output_gain=1
         )
-        self.network.critic_inputs = CriticInputs(self.encoder, has_action=False)
+        self.network._critic_inputs = CriticInputs(self.encoder, has_action=False)
 
     def forward(self, observation: Observed) -> Tensor:
         """The value of a `View`, of a batch, or of a tensor of observations."""
@@ -63,7 +63,7 @@ class CriticEnsemble(nn.Module):
         self.scale = actions.scale.to(population.device)
         inputs = self.encoder.size + actions.size
         self.network = Network(population, spec, inputs, self._outputs, name="critics", copies=size)
-        self.network.critic_inputs = CriticInputs(self.encoder, has_action=True)
+        self.network._critic_inputs = CriticInputs(self.encoder, has_action=True)
 
     def add_target(self) -> None:
         """Keep a target copy of the weights, which `target=True` uses."""
@@ -122,7 +122,7 @@ class DistributionalCritics(CriticEnsemble):
         super().__init__(env, spec, size=size)
         returns = torch.linspace(v_min, v_max, atoms, device=self.env.population.device)
         self.register_buffer("atoms", returns, persistent=False)
-        self.network.critic_inputs = CriticInputs(self.encoder, True, bounds=(v_min, v_max))
+        self.network._critic_inputs = CriticInputs(self.encoder, True, bounds=(v_min, v_max))
 
     def logits(self, observation: Observed, action: Tensor, *, target: bool = False) -> Tensor:
         """`[member, critic, ..., atom]`."""
@@ -151,7 +151,7 @@ class DiscreteCritics(nn.Module):
         self.joint = JointActions(self.env.actions.choices).to(population.device)
         shape = self.encoder.size, self.joint.count
         self.network = Network(population, spec, *shape, name="critics", copies=size)
-        self.network.critic_inputs = CriticInputs(self.encoder, has_action=False)
+        self.network._critic_inputs = CriticInputs(self.encoder, has_action=False)
 
     def add_target(self) -> None:
         """Keep a target copy of the weights, which `target=True` uses."""

@@ -18,7 +18,7 @@ MOST_CRITICS = 2
 
 
 class CriticInputs(NamedTuple):
-    """What a critic's network takes. A critic sets it as its network's `critic_inputs`."""
+    """What a critic's network takes. A critic sets it as its network's `_critic_inputs`."""
 
     encoder: Encoder
     has_action: bool
@@ -68,8 +68,8 @@ def add_estimator(
     if critic and (has_stock_class(spec := critic.spec[member]) or type(spec) is type(policy.spec)):
         about = {"spec": spec.to_json(), "inputs": critic.inputs, "outputs": critic.outputs}
         about["copies"] = min(critic.copies or 1, MOST_CRITICS)
-        about["takes_action"] = critic.critic_inputs.has_action
-        if bounds := critic.critic_inputs.bounds:
+        about["takes_action"] = critic._critic_inputs.has_action
+        if bounds := critic._critic_inputs.bounds:
             about["bounds"] = list(bounds)
     unit = 1 / env.reward_scale
     for part in env.population.components.values():
@@ -93,7 +93,7 @@ def _critic_of(encoder: Encoder) -> Network | None:
         return each.env, each.previous.takes_action, each.previous.takes_reward
 
     for part in encoder.env.population.components.values():
-        inputs = part.critic_inputs if isinstance(part, Network) else None
+        inputs = part._critic_inputs if isinstance(part, Network) else None
         if isinstance(part, Network) and inputs and form(inputs.encoder) == form(encoder):
             return part
     return None

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rlkit.errors import UsageError
-from rlkit.modules.activations import ACTIVATIONS
+from rlkit.modules.activations import FUNCTIONS
 from rlkit.modules.fused_mlp import FusedMLP, layout_of
 from rlkit.modules.mlp import MLP, MLPSpec
 from rlkit.modules.specs import Carry, Weights
@@ -18,7 +18,6 @@ from rlkit.population.ranges import extremes_of
 from rlkit.population.tuned import Searchable, searchable
 
 EPSILON = 1e-5
-_FUNCTIONS = {name: activation.module() for name, activation in ACTIVATIONS.items()}
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ class LayerNormSpec(MLPSpec):
 
     def _layer(self, index: int, x: Tensor, linear: Tensor) -> Tensor:
         """A hidden layer's output, from its input and the linear map of that."""
-        activation = _FUNCTIONS[self.activation].forward
+        activation = FUNCTIONS[self.activation]
         if self._is_skip(index):
             return x + activation(linear)
         return activation(torch.layer_norm(linear, (self.width,), eps=EPSILON))

@@ -54,7 +54,7 @@ class Network(MemberWeights):
     """
 
     # A critic's `CriticInputs`, by which a policy's export finds it.
-    critic_inputs: Any = None
+    _critic_inputs: Any = None
 
     def __init__(
         self,

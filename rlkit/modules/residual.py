@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rlkit.errors import UsageError
-from rlkit.modules.activations import ACTIVATIONS, check_activation
+from rlkit.modules.activations import ACTIVATIONS, FUNCTIONS, check_activation
 from rlkit.modules.specs import Carry, NetworkSpec, Weights, strongest
 from rlkit.modules.stacked import StackedPass
 from rlkit.population.ranges import COUNT, extremes_of
@@ -17,7 +17,6 @@ from rlkit.population.tuned import Searchable, searchable
 
 # Added to the sum of squares, not to their mean, so that it counts the same at every width.
 EPSILON = 1e-3
-_FUNCTIONS = {name: activation.module() for name, activation in ACTIVATIONS.items()}
 
 
 @dataclass(frozen=True)
@@ -124,7 +123,7 @@ class ResidualPass(StackedPass[ResidualSpec]):
             bias, gain = weights[f"{name}.bias"], weights[f"{name}.weight"]
             return torch.addcmul(bias[:, None], x, gain[:, None])
 
-        x, activation = linear("embed", x), _FUNCTIONS[spec.activation].forward
+        x, activation = linear("embed", x), FUNCTIONS[spec.activation]
         for name in map("blocks.{}".format, range(spec.depth)):
             hidden = activation(linear(f"{name}.up", norm(f"{name}.norm", x)))
             x = x + linear(f"{name}.down", hidden)

@@ -97,7 +97,7 @@ class ScaleRewards(RowHolder):
 
     def write_row(self, member: int, row: Row) -> None:
         self._open[member], self._peaks[member] = row["returns"], row["peak"]
-        self._covered[member] = row.get("covered", 1.0)  # An older run's row lacks it.
+        self._covered[member] = row["covered"]
 
     def keep_rows(self, members: Sequence[int]) -> None:
         self._open, self._peaks = self._open[list(members)], self._peaks[list(members)]
