@@ -68,6 +68,7 @@ def main() -> None:
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(MARKS))
     parser.add_argument("--results", type=Path, default=RESULTS / "learning.jsonl")
+    parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS, help="Fewer, for a long run")
     parser.add_argument("--publish", action="store_true")
     args = parser.parse_args()
     if unknown := set(args.names) - set(MARKS):
@@ -78,12 +79,12 @@ def main() -> None:
         publish(read_results(args.results))
         return
     names = args.names or list(MARKS)
-    for job in pending(args.results, [{"name": n, "seed": s} for n in names for s in SEEDS]):
+    for job in pending(args.results, [{"name": n, "seed": s} for n in names for s in args.seeds]):
         save_result(args.results, job | run(**job))
     missed = False
     for name in names:
         results = [each["result"] for each in read_results(args.results) if each["name"] == name]
-        if len(results) == len(SEEDS):
+        if len(results) >= len(args.seeds):
             met = MARKS[name].is_met(median := statistics.median(results))
             missed |= not met
             print(f"{name}: {median} of {results}{'' if met else '; MISSED'}")

@@ -14,6 +14,10 @@ from rlkit.objectives.values import discount, member_average, member_mean, outco
 from rlkit.population import Tunable
 from rlkit.population.ranges import FRACTION, POSITIVE, Limits
 
+# The greatest entropy itself is never reached, so the temperature would rise without end.
+MOST_SHARE = 0.98
+ANNEALED_BY = 0.75
+
 
 class DiscreteSACLoss(nn.Module):
     """Soft actor-critic (SAC) for discrete actions, with a learned temperature alpha.
@@ -24,20 +28,28 @@ class DiscreteSACLoss(nn.Module):
         loss_qvalue = sum_i mean((Q_i(s, a) - y)^2)
         loss_actor = mean(sum_b pi(b | s) (alpha log pi(b | s) - min_i Q_i(s, b)))
         entropy = -mean(sum_b pi(b | s) log pi(b | s))
-        loss_alpha = log(alpha) (entropy - exp(target_entropy) mean(log n))
+        loss_alpha = log(alpha) (entropy - share mean(log n))
 
     Each loss trains only what it is named after. It also returns `alpha` and `entropy`, to log.
 
-    Christodoulou (2019), "Soft Actor-Critic for Discrete Action Settings". The paper aims for 0.98
-    of the greatest entropy, which keeps a policy with few actions all but random.
+    The share falls in a straight line from `first_entropy` to 10^`target_entropy`, while `progress`
+    goes to 0.75. A share that stays low explores too little, and one that stays high never acts
+    precisely.
+
+    Christodoulou (2019), "Soft Actor-Critic for Discrete Action Settings", has a share of 0.98.
+    Xu et al. (2021), "Target Entropy Annealing for Discrete Soft Actor-Critic", lowers it too.
 
     Args:
         actor: The policy.
         critics: The action values. The loss adds their target copies.
         gamma: The discount.
         alpha_init: The first temperature, which is then learned.
-        target_entropy: The log of the share of the greatest entropy that the temperature aims for.
+        target_entropy: The base-10 log of the final share.
+        first_entropy: The first share. If it is below the final one, that holds throughout.
         actor_every: The actor and temperature learn at every n-th update of the critics.
+
+    Attributes:
+        progress: The share of the run that is over. Set it to the trainer's before the updates.
     """
 
     def __init__(
@@ -48,17 +60,20 @@ class DiscreteSACLoss(nn.Module):
         gamma: Tunable[float] = 0.99,
         alpha_init: float = 1.0,
         target_entropy: Tunable[float] = -1.0,
+        first_entropy: float = 0.0,
         actor_every: Tunable[int] = 1,
     ) -> None:
         super().__init__()
         require_actor(self, actor, Actor)
         require_actor(self, critics, DiscreteCritics)
         POSITIVE.check("alpha_init", alpha_init)
+        FRACTION.check("first_entropy", first_entropy)
         population, self.actor, self.critics = actor.population, actor, critics
         first = torch.tensor(math.log(alpha_init))
         self.log_alpha = MemberParameter(population, "log_alpha", first)
         self.gamma = population.setting("gamma", gamma, FRACTION)
         self.target_entropy = population.setting("target_entropy", target_entropy, Limits(high=0))
+        self.first_entropy, self.progress = first_entropy, 0.0
         self._turns = ActorTurns(population, actor_every, [actor, self.log_alpha], critics)
         critics.add_target()
 
@@ -76,7 +91,7 @@ class DiscreteSACLoss(nn.Module):
             # Only the critics train an encoder that they share with the actor.
             value, entropy = self._soft_value(view.detach(), values.detach())
             entropy = member_average(entropy.detach(), batch)
-            wanted = self.target_entropy.tensor().exp() * self._greatest_entropy(batch, view)
+            wanted = self._share() * self._greatest_entropy(batch, view)
             terms |= {
                 "loss_actor": -member_mean(value, batch),
                 "loss_alpha": self.log_alpha() * (entropy - wanted),
@@ -92,6 +107,11 @@ class DiscreteSACLoss(nn.Module):
         entropy = -(probs * log_probs).sum(-1)
         alpha = self.log_alpha().detach().exp().view(-1, *[1] * (entropy.ndim - 1))
         return (probs * values.amin(1)).sum(-1) + alpha * entropy, entropy
+
+    def _share(self) -> Tensor:
+        final = 10 ** self.target_entropy.tensor()
+        left = max(1 - self.progress / ANNEALED_BY, 0)
+        return (final + left * (self.first_entropy - final).clamp(min=0)).clamp(max=MOST_SHARE)
 
     def _greatest_entropy(self, batch: TensorDictBase, view: View) -> Tensor | float:
         joint = self.critics.joint

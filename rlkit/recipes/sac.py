@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-
-from torch import nn
+from typing import Any
 
 from rlkit.envs import PopulationEnv
 from rlkit.errors import UsageError
@@ -13,7 +12,7 @@ from rlkit.modules import DistributionalCritics
 from rlkit.modules.q_network import ATOMS
 from rlkit.objectives import DiscreteSACLoss, DistributionalSACLoss, SACLoss
 from rlkit.population import Tunable, Uniform
-from rlkit.population.ranges import COUNT, NUMBER, POSITIVE
+from rlkit.population.ranges import COUNT, FRACTION, NUMBER, POSITIVE
 from rlkit.settings.fields import shared, tunable
 from rlkit.settings.registry import register_recipe
 from rlkit.settings.replay import ContinuousControlSettings
@@ -28,9 +27,10 @@ class SACConfig(ContinuousControlSettings):
 
     target_entropy: Tunable[float] = tunable(
         Uniform(-2.0, 0.0, default=-1.0),
-        "The entropy to steer to: per continuous dimension, or the log of its share of the most",
+        "The entropy to steer to: per continuous dimension, or log10 of its share of the most",
         NUMBER,
     )
+    first_entropy: float = shared(0.85, "Discrete: the share that it falls from", FRACTION)
     actor_every: Tunable[int] = tunable(1, "Critic updates per actor update", COUNT)
     alpha_init: float = shared(0.2, "The first temperature", POSITIVE)
     critics: int = shared(2, "Critics per member", COUNT)
@@ -50,9 +50,9 @@ def build(
     actor, critics = make_actor_and_critics(
         config, env, stochastic_actor(env), config.critics, ensemble
     )
-    usual: Callable[..., nn.Module] = DiscreteSACLoss if is_discrete else SACLoss
-    if config.distributional:
-        usual = DistributionalSACLoss
+    usual: Callable[..., Any] = DistributionalSACLoss if config.distributional else SACLoss
+    if is_discrete:
+        usual = partial(DiscreteSACLoss, first_entropy=config.first_entropy)
     loss = (make_loss or usual)(
         actor,
         critics,
@@ -62,6 +62,8 @@ def build(
         actor_every=config.actor_every,
     )
     trainer = replay_trainer(config, actor, loss)
+    if is_discrete:
+        trainer.register_op("pre_optim_steps", lambda: setattr(loss, "progress", trainer.progress))
     if config.scale_rewards or config.distributional:
         ScaleRewards(trainer.modules["replay"], gamma=config.gamma).register(trainer)
     return trainer

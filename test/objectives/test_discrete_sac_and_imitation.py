@@ -2,6 +2,7 @@
 
 import copy
 import math
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
@@ -23,10 +24,12 @@ from torchrl import objectives
 from torchrl.modules import ProbabilisticActor
 
 from rlkit.envs import make_env
+from rlkit.errors import UsageError
 from rlkit.modules import Actor, Critic, CriticEnsemble, DiscreteCritics, TanhGaussianActor
 from rlkit.modules.actors import joint_log_probs
 from rlkit.objectives import BCLoss, DiscreteSACLoss, IQLLoss
 from rlkit.population import Population
+from rlkit.recipes import SACConfig, build_trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore:No target network updater")
 GAMMAS = [0.9, 0.99, 0.5]
@@ -83,7 +86,7 @@ def test_discrete_sac_agrees_with_torchrl():
             num_actions=3,
             loss_function="l2",
             alpha_init=0.4,
-            target_entropy=math.exp(-0.5) * math.log(3),
+            target_entropy=10**-0.5 * math.log(3),
         )
         take_targets(twin, critics, member)
         backward(theirs := twin(batch[member].clone()))
@@ -107,7 +110,34 @@ def test_illegal_actions_have_no_part_in_discrete_sac():
     errors = 1 - batch["next", "reward"][..., 0] - goes_on * soft_value
     assert_close(terms["loss_qvalue"], 2 * errors.square().mean(1))
     assert_close(terms["loss_actor"], torch.full((3,), -soft_value))
-    assert_close(terms["loss_alpha"], torch.full((3,), (1 - math.exp(-0.5)) * math.log(2)))
+    assert_close(terms["loss_alpha"], torch.full((3,), (1 - 10**-0.5) * math.log(2)))
+
+
+@pytest.mark.parametrize(
+    ("settings", "frames", "share"),
+    [
+        ({}, 8, 0.75),
+        ({}, 32, 0.45),
+        ({}, 64, 0.1),
+        ({"first_entropy": 0.0}, 8, 0.1),
+        ({"target_entropy": 0.0}, 8, 0.98),
+    ],
+)
+def test_the_entropy_that_the_recipe_aims_for_falls_over_the_run(settings, frames, share):
+    small = {"width": 8, "frames": 80, "init_random_frames": 0, "batch_size": 4, "lr": 0.0}
+    config = SACConfig(env="CartPole-v1", alpha_init=math.e, **small, **settings)
+    with closing(build_trainer(config)) as trainer:
+        seen = []
+        trainer.loss_module.register_forward_hook(lambda _, __, terms: seen.append(terms))
+        while trainer.collected_frames < frames:
+            trainer.loop.train_on_batch()
+    wanted = seen[-1]["entropy"] - seen[-1]["loss_alpha"]
+    assert wanted.item() == pytest.approx(share * math.log(2), abs=1e-5)
+
+
+def test_distributional_critics_are_refused_for_discrete_actions():
+    with pytest.raises(UsageError, match="needs continuous actions"):
+        build_trainer(SACConfig(env="CartPole-v1", distributional=True))
 
 
 def test_several_choices_are_numbered_alike_by_the_actor_and_the_critics():
