@@ -12,7 +12,7 @@ from rlkit.collectors import Feed
 from rlkit.errors import UsageError
 from rlkit.llm.data import Example, Split
 from rlkit.llm.lora import Adapters
-from rlkit.llm.losses import group_advantages, wins
+from rlkit.llm.losses import centred_rewards, group_advantages, wins
 from rlkit.llm.passes import PAD, generate, log_probs_in_passes, padded
 from rlkit.llm.reward import Answer, Reward
 from rlkit.modules.specs import Weights
@@ -90,6 +90,8 @@ class PromptFeed(TextFeed):
         group_size: Answers per prompt, which are compared with each other.
         max_new_tokens: The longest answer, its end token included.
         temperature: The sampling temperature. Give `GRPOLoss` the same.
+        scale_rewards: Divide each group's advantages by its rewards' spread, as the paper does.
+            Their unit then does not matter, but the KL term weakens as the answers grow alike.
     """
 
     measure = "reward"
@@ -104,6 +106,7 @@ class PromptFeed(TextFeed):
         group_size: int = 8,
         max_new_tokens: int = 64,
         temperature: float = 1.0,
+        scale_rewards: bool = True,
     ) -> None:
         COUNT.check("prompts_per_batch", prompts_per_batch)
         GROUP.check("group_size", group_size)
@@ -114,7 +117,7 @@ class PromptFeed(TextFeed):
         self.reward, self.temperature = Reward(reward_function), temperature
         self.reward.check(*(each.row for each in data.train + data.rating + data.held_out))
         self._streams = RowStreams(self.population, "sampling", inherited=False)
-        self._is_scale_free = True
+        self.scale_rewards, self._is_scale_free = scale_rewards, True
 
     @torch.no_grad()
     def next_batch(self, size: int) -> TensorDictBase:
@@ -135,10 +138,15 @@ class PromptFeed(TextFeed):
         fields = {
             "prompt": prompts[:, :, None].expand(*shape, -1),
             "answer": answers,
-            "advantage": group_advantages(exact[..., 0], self._is_scale_free)[..., None],
+            "advantage": self._advantages(exact[..., 0])[..., None],
             "next": {"reward": exact.float(), "truncated": ~ended},
         }
         return TensorDict(fields, shape, device=self.base.device)
+
+    def _advantages(self, rewards: Tensor) -> Tensor:
+        if self.scale_rewards:
+            return group_advantages(rewards, self._is_scale_free)
+        return centred_rewards(rewards)
 
     def _record_groups(self, rewards: np.ndarray) -> None:
         """Record each group's mean reward, unless all its answers were skipped."""

@@ -38,8 +38,21 @@ def group_advantages(rewards: Tensor, scale_free: bool = True) -> Tensor:
     return ((shifted - shifted.mean(-1, keepdim=True)) / spread).float()
 
 
+def centred_rewards(rewards: Tensor) -> Tensor:
+    """`group_advantages` without the division by the spread, so in the rewards' own unit."""
+    # As there, equal rewards must become exactly 0.
+    shifted = rewards.double() - rewards.nan_to_num(-torch.inf).amax(-1, keepdim=True)
+    return (shifted - shifted.nanmean(-1, keepdim=True)).nan_to_num(0).float()
+
+
 def grpo_terms(
-    log_prob: Tensor, old: Tensor, reference: Tensor, advantage: Tensor, beta: float, clip: float
+    log_prob: Tensor,
+    old: Tensor,
+    reference: Tensor,
+    advantage: Tensor,
+    beta: float,
+    clip: float,
+    weighted_kl: bool = False,
 ) -> dict[str, Tensor]:
     """Per token: the clipped objective, plus `beta` times an unbiased estimate of the KL."""
     ratio = (log_prob - old).exp()
@@ -48,7 +61,8 @@ def grpo_terms(
     terms = {"loss": loss, "clip_fraction": (clipped != ratio).float()}
     if beta:
         gap = reference - log_prob
-        terms["kl_to_ref"] = gap.expm1() - gap
+        # Even a ratio of 1 matters: it turns the gradient from 1 - exp(gap) into -gap.
+        terms["kl_to_ref"] = (gap.expm1() - gap) * (ratio if weighted_kl else 1)
         terms["loss"] = loss + beta * terms["kl_to_ref"]
     return terms
 
@@ -139,7 +153,7 @@ class AdapterLoss(nn.Module):
 class GRPOLoss(AdapterLoss):
     """Group relative policy optimisation (GRPO), on the batches of a `PromptFeed`.
 
-    A is an answer's reward, standardised among the answers to the same prompt. For each token, with
+    A is an answer's advantage over the other answers to the same prompt. For each token, with
     pi_old the policy that drew it and pi_ref the base model:
 
         ratio = pi / pi_old,  d = log pi_ref - log pi
@@ -157,6 +171,9 @@ class GRPOLoss(AdapterLoss):
         beta: The weight of the KL divergence from the base model.
         clip_epsilon: How far from 1 a token's probability ratio may move and still gain.
         temperature: The temperature at which the answers were drawn.
+        weighted_kl: Multiply the KL term by the ratio, as the recipe does. Its gradient is then
+            that of KL(pi || pi_ref). The paper's is that of KL(pi_ref || pi), in which one token
+            that the policy has made rare can outweigh a batch.
     """
 
     def __init__(
@@ -166,12 +183,13 @@ class GRPOLoss(AdapterLoss):
         beta: Tunable[float] = 0.02,
         clip_epsilon: Tunable[float] = 0.2,
         temperature: float = 1.0,
+        weighted_kl: bool = False,
     ) -> None:
         super().__init__(adapters)
         POSITIVE.check("temperature", temperature)
         self.beta = self.population.setting("beta", beta, NON_NEGATIVE)
         self.clip_epsilon = self.population.setting("clip_epsilon", clip_epsilon, CLIP)
-        self.temperature = temperature
+        self.temperature, self.weighted_kl = temperature, weighted_kl
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         """`loss`, `clip_fraction` and, unless `beta` is 0, `kl_to_ref`, each as `[member]`."""
@@ -191,7 +209,7 @@ class GRPOLoss(AdapterLoss):
         if self._is_first:
             old.copy_(log_prob.detach())
         advantage, clip = own["advantage"][rows], self.clip_epsilon[member]
-        terms = grpo_terms(log_prob, old, reference, advantage, beta, clip)
+        terms = grpo_terms(log_prob, old, reference, advantage, beta, clip, self.weighted_kl)
         return {name: term[mask[rows]].sum() / mask.sum() for name, term in terms.items()}
 
 

@@ -41,6 +41,10 @@ class GRPOConfig(LanguageSettings):
     group_size: int = shared(8, "Answers per prompt", GROUP)
     max_new_tokens: int = shared(64, "The longest answer", COUNT)
     temperature: float = shared(1.0, "Of the answers in training; others are greedy", POSITIVE)
+    scale_rewards: bool = shared(True, "Divide a group's advantages by the spread of its rewards")
+    weighted_kl: bool = shared(
+        True, "Weight the KL term by the ratio, for an unbiased gradient", formerly=False
+    )
     beta: Tunable[float] = tunable(
         LogUniform(2e-3, 0.2, default=0.02), "The weight of the KL from the base", NON_NEGATIVE
     )
@@ -71,9 +75,14 @@ def build(config: GRPOConfig, population: Population) -> Trainer:
         group_size=config.group_size,
         max_new_tokens=config.max_new_tokens,
         temperature=config.temperature,
+        scale_rewards=config.scale_rewards,
     )
     loss = llm.GRPOLoss(
-        adapters, beta=config.beta, clip_epsilon=config.clip_epsilon, temperature=config.temperature
+        adapters,
+        beta=config.beta,
+        clip_epsilon=config.clip_epsilon,
+        temperature=config.temperature,
+        weighted_kl=config.weighted_kl,
     )
     trainer = adapter_trainer(config, feed, loss, config.num_epochs)
     trainer.register_op("pre_steps_log", feed.metrics)

@@ -9,7 +9,7 @@ import torch
 from support.llm import disturb, plain_log_probs, tiny_config
 from tensordict import TensorDict
 
-from rlkit.llm.losses import dpo_terms, group_advantages, grpo_terms
+from rlkit.llm.losses import centred_rewards, dpo_terms, group_advantages, grpo_terms
 from rlkit.llm.passes import PAD, log_probs
 from rlkit.recipes import build_trainer
 
@@ -29,6 +29,56 @@ def test_advantages_by_hand_and_in_equal_groups():
 def test_advantages_have_no_unit_and_leave_skipped_answers_out(unit):
     rewards = torch.tensor([[0, math.nan, 1, 2], [math.nan] * 3 + [5]], dtype=torch.float64)
     assert group_advantages(unit * rewards).tolist() == [[-1, 0, 0, 1], [0] * 4]
+
+
+def test_centred_rewards_keep_their_unit_and_leave_skipped_answers_out():
+    nan = math.nan
+    groups = [[nan, -4, 0, 10], [0.1, nan, 0.1, 0.1], [1e9 + 0.1] * 4, [nan] * 3 + [5], [nan] * 4]
+    advantages = centred_rewards(torch.tensor(groups, dtype=torch.float64))
+    assert advantages.tolist() == [[0, -6, -2, 8]] + [[0] * 4] * 4
+
+
+@pytest.mark.parametrize("weighted", [True, False])
+def test_the_weight_decides_which_kl_the_gradient_is_of(weighted):
+    logits = torch.tensor([0.9, 0.099, 0.001]).log().requires_grad_()
+    log_prob, reference = logits.log_softmax(0), torch.tensor([0.2, 0.3, 0.5]).log()
+    old = log_prob.detach()
+    loss = grpo_terms(log_prob, old, reference, torch.zeros(3), 1, 0.2, weighted)["loss"]
+    expected = (old.exp() * loss).sum()
+    from_policy = (log_prob.exp() * (log_prob - reference)).sum()
+    from_reference = (reference.exp() * (reference - log_prob)).sum()
+    torch.testing.assert_close(expected, from_policy)
+    ours, exact = (
+        torch.autograd.grad(each, logits, retain_graph=True)[0]
+        for each in (expected, from_policy if weighted else from_reference)
+    )
+    torch.testing.assert_close(ours, exact)
+    # The last token is 500 times rarer than in the reference.
+    pull = -torch.autograd.grad(loss[2], log_prob)[0][2]
+    assert pull.item() == pytest.approx(math.log(500) if weighted else 499, rel=1e-4)
+
+
+def test_the_weighted_kl_by_hand_after_an_update():
+    # A ratio of 1.5, which is not clipped here; the reference gives half.
+    log_prob, old, reference = torch.tensor([0.6, 0.4, 0.3]).log()
+    log_prob = log_prob.clone().requires_grad_()
+    loss = grpo_terms(log_prob, old, reference, torch.tensor(0.0), 0.1, 0.2, True)["loss"]
+    loss.backward()
+    assert loss.item() == pytest.approx(0.15 * (math.log(2) - 0.5), rel=1e-5)
+    assert log_prob.grad.item() == pytest.approx(0.15 * math.log(2), rel=1e-5)
+
+
+def test_the_recipe_weights_the_kl_and_may_only_centre_rewards(model, data):
+    def gradient(**settings):
+        loss, adapters, batch = wired("grpo", model, data, scale_rewards=False, **settings)
+        loss(batch)["loss"].sum().backward()
+        return batch, adapters.parameter(0).grad
+
+    batch, weighted = gradient()
+    rewards = batch["next", "reward"]
+    assert batch["advantage"].any()
+    torch.testing.assert_close(batch["advantage"], rewards - rewards.mean(2, keepdim=True))
+    assert not torch.allclose(weighted, gradient(weighted_kl=False)[1])
 
 
 def test_grpo_by_hand():
@@ -54,7 +104,7 @@ def test_grpo_matches_torchrl_in_value_and_gradient(model, data):
     from torchrl.objectives.llm.grpo import GRPOLoss
 
     settings = {"beta": 0.3, "temperature": 0.8, "max_new_tokens": 8, "tokens_per_pass": 1}
-    loss, adapters, batch = wired("grpo", model, data, **settings)
+    loss, adapters, batch = wired("grpo", model, data, weighted_kl=False, **settings)
     assert not loss(batch)["clip_fraction"].any()
     disturb(adapters)
     batch["advantage"] = torch.linspace(-1, 2, 16).view(2, 2, 4, 1)
