@@ -21,7 +21,7 @@ EPSILON = 1e-5
 
 
 @dataclass(frozen=True)
-class LayerNormSpec(MLPSpec):
+class LayerNormSpec(MLPSpec, stored_as="rlkit.LayerNormSpec"):
     """An `MLPSpec` with layer norm before each activation. The norm has no gain or offset.
 
     The last `skips` hidden layers are residual and have no norm, so that a network can grow deeper

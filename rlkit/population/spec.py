@@ -18,9 +18,12 @@ class Spec:
     """
 
     _kinds: ClassVar[dict[str, type["Spec"]]] = {}
+    _stored_as: ClassVar[str] = "Spec"
 
-    def __init_subclass__(cls) -> None:
-        Spec._kinds[cls.__name__] = cls
+    def __init_subclass__(cls, stored_as: str = "") -> None:
+        # A new stock spec takes a name that no class can have, since users' may have its own.
+        cls._stored_as = stored_as or cls.__name__
+        Spec._kinds[cls._stored_as] = cls
 
     def fields(self) -> dict[str, Any]:
         """The values of its fields, by name."""
@@ -44,12 +47,12 @@ class Spec:
     def to_json(self) -> dict[str, Any]:
         """Its class's name and its fields, as `from_json` takes them."""
         kind = type(self)
-        if (other := Spec._kinds[kind.__name__].__module__) != kind.__module__:
+        if (other := Spec._kinds[kind._stored_as].__module__) != kind.__module__:
             raise UsageError(
                 f"{kind.__module__} and {other} both define a spec called {kind.__name__}, and "
                 "specs are cloned and saved by name: rename one."
             )
-        return {"spec": kind.__name__, **self.fields()}
+        return {"spec": kind._stored_as, **self.fields()}
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> Any:

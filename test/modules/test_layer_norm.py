@@ -5,9 +5,9 @@ import torch
 from torch.testing import assert_close
 
 from rlkit.errors import UsageError
-from rlkit.modules import LayerNormSpec, Network
+from rlkit.modules import LayerNormSpec, MLPSpec, Network
 from rlkit.optim import Adam
-from rlkit.population import Population
+from rlkit.population import Population, Spec
 
 X = torch.randn(2, 70, 3, generator=torch.Generator().manual_seed(0))
 
@@ -56,3 +56,10 @@ def test_growth_keeps_the_function_and_new_weights_learn(activation, change, err
 def test_one_unit_is_refused():
     with pytest.raises(UsageError, match="width of 2"):
         LayerNormSpec(width=1)
+
+
+def test_a_spec_of_the_users_may_have_the_same_name(monkeypatch):
+    monkeypatch.setattr(Spec, "_kinds", dict(Spec._kinds))
+    own = type("LayerNormSpec", (MLPSpec,), {})
+    for kind in own, LayerNormSpec:
+        assert type(Spec.from_json(kind().to_json())) is kind
