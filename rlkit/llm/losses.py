@@ -3,7 +3,6 @@
 from collections import defaultdict
 from typing import Any
 
-import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor, nn
@@ -24,25 +23,23 @@ def group_advantages(rewards: Tensor, scale_free: bool = True) -> Tensor:
     An answer whose reward is NaN is left out of its group, and gets 0. With `scale_free`, the
     least spread shrinks with rewards that are below 1.
     """
-    if (skipped := rewards.isnan()).any():
-        advantages = torch.zeros(rewards.shape)
-        for group in np.ndindex(rewards.shape[:-1]):
-            if (kept := ~skipped[group]).sum() > 1:
-                advantages[group][kept] = group_advantages(rewards[group][kept], scale_free)
-        return advantages
-    # Subtracting the first makes equal rewards exactly 0, so no rounding error is magnified.
-    shifted = rewards.double() - rewards[..., :1]
-    size = rewards.double().abs().amax(-1, keepdim=True).clamp(SMALLEST_REWARD, 1)
+    centred = _centred(rewards)
+    others = (~rewards.isnan()).sum(-1, keepdim=True).sub(1).clamp_min(1)
+    spread = (centred.square().sum(-1, keepdim=True) / others).sqrt()
+    size = rewards.double().nan_to_num(0).abs().amax(-1, keepdim=True).clamp(SMALLEST_REWARD, 1)
     least = LEAST_SPREAD * size if scale_free else LEAST_SPREAD
-    spread = shifted.std(-1, keepdim=True).clamp_min(least)
-    return ((shifted - shifted.mean(-1, keepdim=True)) / spread).float()
+    return (centred / spread.clamp_min(least)).float()
 
 
 def centred_rewards(rewards: Tensor) -> Tensor:
     """`group_advantages` without the division by the spread, so in the rewards' own unit."""
-    # As there, equal rewards must become exactly 0.
+    return _centred(rewards).float()
+
+
+def _centred(rewards: Tensor) -> Tensor:
+    # Subtracting one of them makes equal rewards exactly 0, so no rounding error is magnified.
     shifted = rewards.double() - rewards.nan_to_num(-torch.inf).amax(-1, keepdim=True)
-    return (shifted - shifted.nanmean(-1, keepdim=True)).nan_to_num(0).float()
+    return (shifted - shifted.nanmean(-1, keepdim=True)).nan_to_num(0)
 
 
 def grpo_terms(

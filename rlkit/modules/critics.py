@@ -7,7 +7,7 @@ from rlkit.envs import PopulationEnv
 from rlkit.modules.actions import Actions, JointActions
 from rlkit.modules.encoder import Encoder, as_encoder
 from rlkit.modules.estimator import CriticInputs
-from rlkit.modules.heads import ValueHead
+from rlkit.modules.heads import check_support
 from rlkit.modules.mlp import MLPSpec
 from rlkit.modules.network import Network
 from rlkit.modules.policy import check_combinations, require_actions
@@ -46,6 +46,7 @@ class CriticEnsemble(nn.Module):
     """`size` estimates of Q(s, a) per member on one encoder, of shape `[member, critic, ...]`."""
 
     _outputs = 1
+    _bounds: tuple[float, float] | None = None
 
     def __init__(
         self,
@@ -63,7 +64,7 @@ class CriticEnsemble(nn.Module):
         self.scale = actions.scale.to(population.device)
         inputs = self.encoder.size + actions.size
         self.network = Network(population, spec, inputs, self._outputs, name="critics", copies=size)
-        self.network._critic_inputs = CriticInputs(self.encoder, has_action=True)
+        self.network._critic_inputs = CriticInputs(self.encoder, True, self._bounds)
 
     def add_target(self) -> None:
         """Keep a target copy of the weights, which `target=True` uses."""
@@ -117,12 +118,12 @@ class DistributionalCritics(CriticEnsemble):
         v_max: float = 5.0,
     ) -> None:
         ATOMS.check("atoms", atoms)
-        ValueHead(atoms=atoms, v_min=v_min, v_max=v_max)  # It checks the bounds.
-        self._outputs, self.v_min, self.v_max = atoms, v_min, v_max
+        check_support(v_min, v_max)
+        self.v_min, self.v_max = v_min, v_max
+        self._outputs, self._bounds = atoms, (v_min, v_max)
         super().__init__(env, spec, size=size)
         returns = torch.linspace(v_min, v_max, atoms, device=self.env.population.device)
         self.register_buffer("atoms", returns, persistent=False)
-        self.network._critic_inputs = CriticInputs(self.encoder, True, bounds=(v_min, v_max))
 
     def logits(self, observation: Observed, action: Tensor, *, target: bool = False) -> Tensor:
         """`[member, critic, ..., atom]`."""

@@ -66,6 +66,14 @@ class _Squashed(Head):
         return self.actions.scale.forward(outputs[..., : self.actions.continuous].tanh())
 
 
+def check_support(v_min: float, v_max: float) -> None:
+    """Refuse bounds that no atoms can span."""
+    NUMBER.check("v_min", v_min)
+    NUMBER.check("v_max", v_max)
+    if not 0 < v_max - v_min < float("inf"):
+        raise UsageError(f"v_min ({v_min}) must be below v_max ({v_max}).")
+
+
 @dataclass(frozen=True)
 class ValueHead(HeadSpec):
     """An output for each action, and then one for the state if `dueling`.
@@ -81,10 +89,7 @@ class ValueHead(HeadSpec):
 
     def __post_init__(self) -> None:
         COUNT.check("atoms", self.atoms)
-        for name, bound in ("v_min", self.v_min), ("v_max", self.v_max):
-            NUMBER.check(name, bound)
-        if not 0 < self.v_max - self.v_min < float("inf"):
-            raise UsageError(f"v_min ({self.v_min}) must be below v_max ({self.v_max}).")
+        check_support(self.v_min, self.v_max)
 
     def build(self, layout: ActionLayout) -> "Greedy":
         return Greedy(layout, self)

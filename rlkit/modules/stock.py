@@ -112,15 +112,14 @@ def stacks(
     for block in network.blocks:
         stacked, online = network._pass(block, 1), block.planes[ONLINE]
         if type(stacked) not in (MLPPass, LayerNormPass):
-            raise Unserved(f"{network.name} has a spec that is no MLPSpec")
+            raise Unserved(f"{network.name} has a spec that is no MLPSpec or LayerNormSpec")
         if threads_are_faster(block.shapes["head.weight"][1]):
             raise Unserved("torch's threads are faster for so wide a network")
         gradient = None if gradients is None else new_gradient(block.parameter, gradients)
         targets = block.planes[TARGET] if target else None
         planes = online, targets, gradient
-        result.append(
-            Stack(cast(MLPPass, stacked).layout, block.member_array, *planes, block.copies)
-        )
+        layout = cast(MLPPass | LayerNormPass, stacked).layout
+        result.append(Stack(layout, block.member_array, *planes, block.copies))
     return result
 
 

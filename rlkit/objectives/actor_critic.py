@@ -126,9 +126,10 @@ class ActorCriticLoss(nn.Module):
         raise NotImplementedError
 
 
-def require_actor(loss: nn.Module, actor: object, kind: type) -> None:
-    if not isinstance(actor, kind):
+def require_actor(loss: nn.Module, actor: object, *kinds: type) -> None:
+    if not isinstance(actor, kinds):
         hint = " Give the noise to the Collector." if hasattr(actor, "greedy") else ""
+        wanted = " or ".join(kind.__name__ for kind in kinds)
         raise UsageError(
-            f"{type(loss).__name__} needs a {kind.__name__}, not a {type(actor).__name__}.{hint}"
+            f"{type(loss).__name__} needs a {wanted}, not a {type(actor).__name__}.{hint}"
         )

@@ -7,24 +7,14 @@ from tensordict import TensorDict, TensorDictBase
 from torch import Tensor, nn
 
 from rlkit.data.batches import unchecked
-from rlkit.errors import UsageError
 from rlkit.modules import Actor, Critic, CriticEnsemble, DiscreteCritics, TanhGaussianActor, View
 from rlkit.modules.actors import HALF_LOG_2PI, LOG_STD_RANGE
-from rlkit.objectives.actor_critic import critic_loss
+from rlkit.objectives.actor_critic import critic_loss, require_actor
 from rlkit.objectives.values import discount, member_mean, outcome, td_target
 from rlkit.population import Tunable
 from rlkit.population.ranges import FRACTION, NON_NEGATIVE, POSITIVE, Limits
 
 EXPECTILES = Limits(0.5, 1)
-
-
-def _checked(loss: nn.Module, actor: Actor | TanhGaussianActor) -> Actor | TanhGaussianActor:
-    if not isinstance(actor, Actor | TanhGaussianActor):
-        raise UsageError(
-            f"{type(loss).__name__} needs an Actor or a TanhGaussianActor, not a "
-            f"{type(actor).__name__}."
-        )
-    return actor
 
 
 def imitation_error(actor: Actor | TanhGaussianActor, view: View, action: Tensor) -> Tensor:
@@ -56,7 +46,8 @@ class BCLoss(nn.Module):
 
     def __init__(self, actor: Actor | TanhGaussianActor) -> None:
         super().__init__()
-        self.actor = _checked(self, actor)
+        require_actor(self, actor, TanhGaussianActor, Actor)
+        self.actor = actor
 
     def forward(self, batch: TensorDictBase) -> TensorDict:
         """The term, of shape `[member]`. It reads only `observation`, `action` and any mask."""
@@ -101,7 +92,8 @@ class IQLLoss(nn.Module):
     ) -> None:
         super().__init__()
         POSITIVE.check("max_weight", max_weight)
-        self.actor, self.critics, self.value = _checked(self, actor), critics, value
+        require_actor(self, actor, TanhGaussianActor, Actor)
+        self.actor, self.critics, self.value = actor, critics, value
         population, self.max_weight = actor.population, max_weight
         self.expectile = population.setting("expectile", expectile, EXPECTILES)
         self.beta = population.setting("beta", beta, NON_NEGATIVE)

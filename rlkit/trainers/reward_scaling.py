@@ -14,7 +14,6 @@ from rlkit.trainers.rewards import discounted_returns
 from rlkit.trainers.trainer import Trainer
 from rlkit.transfers import to_device
 
-REWARD = ("next", "reward")
 # A return that is only foreseen counts for less, and so uses most of the room above `largest`.
 FORESEEN = 0.8
 
@@ -86,9 +85,9 @@ class ScaleRewards(RowHolder):
         return np.where(is_cut.squeeze(-1).cpu().numpy(), returns / covered, 0)
 
     def _scale(self, sample: TensorDictBase) -> TensorDictBase:
-        reward = sample.get(REWARD)
+        reward = sample.get(("next", "reward"))
         divisors = self._divisors().astype(np.float32).reshape(-1, *[1] * (reward.ndim - 1))
-        return sample.set(REWARD, reward / to_device(divisors, reward.device))
+        return sample.set(("next", "reward"), reward / to_device(divisors, reward.device))
 
     def read_row(self, member: int) -> Row:
         peak, divisor = float(self._peaks[member]), float(self._divisors()[member])
