@@ -38,6 +38,7 @@ MAZE = task("PointMaze_UMaze-v3", 60_000, maximize="success", stop_return=0.9, s
 sys.path.append(str(ROOT / "examples" / "dqn"))
 BITS = "bit_flip:BitFlip"
 CARTPOLE, BLIND = "CartPole-v1", "rlkit/CartPoleNoVelocity-v0"
+EFFICIENT = "examples/sac/sample_efficient.toml"
 MINIGRID = "examples/ppo/minigrid_curiosity.toml"
 
 MARKS = {
@@ -61,9 +62,11 @@ MARKS = {
     "td3-pendulum": Mark("td3", task("Pendulum-v1", 20_000), -200),
     "ddpg-pendulum": Mark("ddpg", task("Pendulum-v1", 20_000), -200),
     "redq-pendulum": Mark("redq", task("Pendulum-v1", 6_000), -200),
-    # Both of these are 100,000 simulator steps.
+    # These four are 100,000 simulator steps.
     "redq-swingup": Mark("examples/redq/cartpole_swingup.toml", {}, 750),
     "sac-walker": Mark("examples/sac/walker_walk.toml", {}, 700),
+    "sac-efficient-cheetah-run": Mark(EFFICIENT, {}, 700),
+    "sac-efficient-walker-run": Mark(EFFICIENT, {"env": "dm_control/walker-run"}),
     "ppo-halfcheetah": Mark("examples/ppo/half_cheetah.toml", {}, 2_000),
     "ppo-memory-100k": Mark("ppo", task(BLIND, 100_000, recurrent=True), 450),
     "ppo-no-memory": Mark("ppo", task(BLIND, 500_000), at_most=100),
