@@ -4,7 +4,8 @@
     python benchmarks/installs.py --floors VENV [TEST ...]
 
 It needs uv. The base install comes from a built wheel and from a git URL. An extra's job must be
-refused with an install command before the extra is there, and work afterwards.
+refused with an install command before the extra is there, unless the extra is
+empty, and work afterwards.
 
 With --floors, it instead makes VENV, with each direct dependency at the lowest version that
 pyproject.toml allows, and runs tests there: by default, some that use each dependency.
@@ -25,6 +26,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 ROOT = Path(__file__).resolve().parents[1]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 sys.path.insert(0, str(ROOT / "test"))
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -122,11 +124,10 @@ def report(name: str, problem: str = "") -> bool:
 
 def declared_floors() -> dict[str, Version]:
     """The lowest allowed version of each package that users install."""
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    extras = [line for name in JOBS for line in project["optional-dependencies"][name]]
+    extras = [line for name in JOBS for line in PROJECT["optional-dependencies"][name]]
     return {
         canonicalize_name(requirement.name): Version(bound.version)
-        for requirement in map(Requirement, project["dependencies"] + extras)
+        for requirement in map(Requirement, PROJECT["dependencies"] + extras)
         for bound in requirement.specifier
         if bound.operator == ">="
     }
@@ -183,7 +184,8 @@ def main() -> None:
         from_git = [line.replace(" run", " run-from-git") for line in MAIN_JOB]
         passed = [site.works("git URL", from_git)]
         site.install_only(str(wheel))
-        passed += [site.works("wheel", MAIN_JOB), *map(site.explains, args.extras)]
+        needed = [name for name in args.extras if PROJECT["optional-dependencies"][name]]
+        passed += [site.works("wheel", MAIN_JOB), *map(site.explains, needed)]
         for extra in args.extras:
             site.install_only(f"{wheel}[{extra}]")
             passed.append(site.works(extra, JOBS[extra]))
