@@ -7,15 +7,16 @@ Results are appended to results/learning.jsonl: delete its lines to measure chan
 The exit status is 1 if a mark is missed.
 """
 
-import argparse
 import math
 import os
-import statistics
 import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, RawTextHelpFormatter
 from contextlib import closing
 from pathlib import Path
+from statistics import median
 from typing import Any
 
+from mark import Mark
 from marks import MARKS
 from records import RESULTS, pending, read_results, save_result
 
@@ -49,46 +50,59 @@ class Curve:
         return {}
 
 
-def run(name: str, seed: int) -> dict[str, Any]:
-    if (prepare := MARKS[name].prepare) is not None:
-        prepare()
+def run(mark: Mark, seed: int) -> dict[str, Any]:
+    if mark.prepare is not None:
+        mark.prepare()
     start = sum(os.times()[:4])
-    with closing(MARKS[name].trainer(seed)) as trainer:
+    with closing(mark.trainer(seed)) as trainer:
         curve = Curve(trainer)
         trainer.train()
         seconds = sum(os.times()[:4]) - start
-        figures = MARKS[name].measure(trainer)
+        figures = mark.measure(trainer)
     figures = {key: value and float(f"{value:.5g}") for key, value in figures.items()}
     return {**figures, "cpu_seconds": round(seconds, 1), "curve": curve.points}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(MARKS))
-    parser.add_argument("--results", type=Path, default=RESULTS / "learning.jsonl")
+def parser_for(marks: dict[str, Mark], description: str | None, file_name: str) -> ArgumentParser:
+    def known(name: str) -> str:
+        if name not in marks:
+            raise ArgumentTypeError(f"no such mark: {name}")
+        return name
+
+    parser = ArgumentParser(description=description, formatter_class=RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", type=known, metavar="NAME", help=", ".join(marks))
+    parser.add_argument("--results", type=Path, default=RESULTS / file_name)
     parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS, help="Fewer, for a long run")
+    return parser
+
+
+def measure(marks: dict[str, Mark], args: Namespace) -> bool:
+    """Make the runs that have no result yet, print the medians, and say if a mark is missed."""
+    names = args.names or list(marks)
+    for job in pending(args.results, [{"name": n, "seed": s} for n in names for s in args.seeds]):
+        save_result(args.results, job | run(marks[job["name"]], job["seed"]))
+    missed = False
+    for name in names:
+        runs = [each for each in read_results(args.results) if each["name"] == name]
+        if len(runs) >= len(args.seeds):
+            results = [each["result"] for each in runs]
+            seconds = median(each["cpu_seconds"] for each in runs)
+            met = marks[name].is_met(middle := median(results))
+            missed |= not met
+            print(f"{name}: {middle} of {results}, in {seconds:.0f} s{'' if met else '; MISSED'}")
+    return missed
+
+
+def main() -> None:
+    parser = parser_for(MARKS, __doc__, "learning.jsonl")
     parser.add_argument("--publish", action="store_true")
     args = parser.parse_args()
-    if unknown := set(args.names) - set(MARKS):
-        parser.error(f"no such mark: {', '.join(unknown)}")
     if args.publish:
         from learning_docs import publish
 
         publish(read_results(args.results))
-        return
-    names = args.names or list(MARKS)
-    for job in pending(args.results, [{"name": n, "seed": s} for n in names for s in args.seeds]):
-        save_result(args.results, job | run(**job))
-    missed = False
-    for name in names:
-        results = [each["result"] for each in read_results(args.results) if each["name"] == name]
-        if len(results) >= len(args.seeds):
-            met = MARKS[name].is_met(median := statistics.median(results))
-            missed |= not met
-            print(f"{name}: {median} of {results}{'' if met else '; MISSED'}")
-    sys.exit(missed)
+    else:
+        sys.exit(measure(MARKS, args))
 
 
 if __name__ == "__main__":

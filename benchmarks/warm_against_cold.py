@@ -40,4 +40,7 @@ def main(
         own = [each for each in read_results(arguments.out) if each["task"] == task]
         medians = {name: median(each[name] for each in own) for name in (baseline, "warm", "cold")}
         verdict = "met" if is_met(medians["warm"], medians["cold"]) else "missed"
+        pairs = {is_met(first["warm"], second["cold"]) for first in own for second in own}
+        if len(pairs) > 1:
+            verdict += " by the medians, but within noise: the seeds overlap"
         print(f"{task}: {', '.join(f'{k} {v:.1f}' for k, v in medians.items())}: {verdict}")
