@@ -10,7 +10,14 @@ from rlkit.data.batches import unchecked
 from rlkit.modules import Actor, DiscreteCritics, MemberParameter, View
 from rlkit.modules.actors import joint_log_probs
 from rlkit.objectives.actor_critic import ActorTurns, critic_loss, require_actor
-from rlkit.objectives.values import discount, member_average, member_mean, outcome, td_target
+from rlkit.objectives.values import (
+    discount,
+    joint_value,
+    member_average,
+    member_mean,
+    outcome,
+    td_target,
+)
 from rlkit.population import Tunable
 from rlkit.population.ranges import FRACTION, POSITIVE, Limits
 
@@ -47,6 +54,7 @@ class DiscreteSACLoss(nn.Module):
         target_entropy: The base-10 log of the final share.
         first_entropy: The first share. If it is below the final one, that holds throughout.
         actor_every: The actor and temperature learn at every n-th update of the critics.
+        pessimism: Each minimum over the critics becomes this share of it, and the rest their mean.
 
     Attributes:
         progress: The share of the run that is over. Set it to the trainer's before the updates.
@@ -62,6 +70,7 @@ class DiscreteSACLoss(nn.Module):
         target_entropy: Tunable[float] = -1.0,
         first_entropy: float = 0.0,
         actor_every: Tunable[int] = 1,
+        pessimism: Tunable[float] = 1.0,
     ) -> None:
         super().__init__()
         require_actor(self, actor, Actor)
@@ -73,6 +82,7 @@ class DiscreteSACLoss(nn.Module):
         self.log_alpha = MemberParameter(population, "log_alpha", first)
         self.gamma = population.setting("gamma", gamma, FRACTION)
         self.target_entropy = population.setting("target_entropy", target_entropy, Limits(high=0))
+        self.pessimism = population.setting("pessimism", pessimism, FRACTION)
         self.first_entropy, self.progress = first_entropy, 0.0
         self._turns = ActorTurns(population, actor_every, [actor, self.log_alpha], critics)
         critics.add_target()
@@ -106,7 +116,7 @@ class DiscreteSACLoss(nn.Module):
         probs = log_probs.exp()
         entropy = -(probs * log_probs).sum(-1)
         alpha = self.log_alpha().detach().exp().view(-1, *[1] * (entropy.ndim - 1))
-        return (probs * values.amin(1)).sum(-1) + alpha * entropy, entropy
+        return (probs * joint_value(values, self.pessimism)).sum(-1) + alpha * entropy, entropy
 
     def _share(self) -> Tensor:
         final = 10 ** self.target_entropy.tensor()

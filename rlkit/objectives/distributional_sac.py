@@ -23,7 +23,8 @@ class DistributionalSACLoss(SACLoss):
             projected onto the atoms
         loss_qvalue = -sum_i mean(sum_z y log p_i(s, a))
 
-    Its gradient is bounded, however large the error. It takes the arguments of `SACLoss`.
+    With a `pessimism` below 1, p'_j is mixed with the mean of all critics' distributions.
+    The gradient is bounded, however large the error. It takes the arguments of `SACLoss`.
 
     Lee et al. (2025), "Hyperspherical Normalization for Scalable Deep Reinforcement Learning".
     """
@@ -39,6 +40,7 @@ class DistributionalSACLoss(SACLoss):
         alpha_init: float = 0.01,
         target_entropy: Tunable[float] = -1.0,
         actor_every: Tunable[int] = 1,
+        pessimism: Tunable[float] = 1.0,
     ) -> None:
         require_actor(self, critics, DistributionalCritics)
         super().__init__(
@@ -48,6 +50,7 @@ class DistributionalSACLoss(SACLoss):
             alpha_init=alpha_init,
             target_entropy=target_entropy,
             actor_every=actor_every,
+            pessimism=pessimism,
         )
         advice = "Scale the rewards, and lower alpha_init, since entropy counts in the returns."
         self._watch = SupportWatch(critics.v_min, critics.v_max, advice)
@@ -59,10 +62,10 @@ class DistributionalSACLoss(SACLoss):
         critics, (after, reward, terminated) = self.critics, outcome(batch)
         action, log_prob = self.actor.sample(after, noise)
         probabilities = critics.logits(after, action, target=True).softmax(-1)
-        if critics.size > 1:
-            lowest = (probabilities @ critics.atoms).argmin(1, keepdim=True)
-            probabilities = probabilities.take_along_dim(lowest.unsqueeze(-1), 1)
-        probabilities, gamma = probabilities.squeeze(1), discount(batch, self.gamma)
+        lowest = (probabilities @ critics.atoms).argmin(1, keepdim=True)
+        of_lowest = probabilities.take_along_dim(lowest.unsqueeze(-1), 1).squeeze(1)
+        pessimism, gamma = self.pessimism.tensor(of_lowest.ndim), discount(batch, self.gamma)
+        probabilities = torch.lerp(probabilities.mean(1), of_lowest, pessimism)
         soft = critics.atoms - (self._alpha(log_prob.ndim) * log_prob).unsqueeze(-1)
         returns = shifted_atoms(reward[..., None], terminated[..., None], soft, gamma[..., None])
         self._watch.observe(returns, probabilities)

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from rlkit.modules import CriticEnsemble, MemberParameter, TanhGaussianActor, View
 from rlkit.objectives.actor_critic import ActorCriticLoss, require_actor
-from rlkit.objectives.values import member_average, member_mean
+from rlkit.objectives.values import joint_value, member_average, member_mean
 from rlkit.population import Tunable
-from rlkit.population.ranges import NUMBER, POSITIVE, Limits
+from rlkit.population.ranges import FRACTION, NUMBER, POSITIVE, Limits
 from rlkit.transfers import to_device
 
 
@@ -38,6 +38,7 @@ class SACLoss(ActorCriticLoss):
         alpha_init: The first temperature, which is then learned.
         target_entropy: The entropy that the temperature aims for, per dimension of the action.
         actor_every: The actor and temperature learn at every n-th update of the critics.
+        pessimism: Each minimum over the critics becomes this share of it, and the rest their mean.
     """
 
     actor: TanhGaussianActor
@@ -51,6 +52,7 @@ class SACLoss(ActorCriticLoss):
         alpha_init: float = 1.0,
         target_entropy: Tunable[float] = -1.0,
         actor_every: Tunable[int] = 1,
+        pessimism: Tunable[float] = 1.0,
     ) -> None:
         require_actor(self, actor, TanhGaussianActor)
         POSITIVE.check("alpha_init", alpha_init)
@@ -59,13 +61,14 @@ class SACLoss(ActorCriticLoss):
         super().__init__(actor, critics, gamma=gamma, actor_every=actor_every, with_actor=log_alpha)
         self.log_alpha = log_alpha
         self.target_entropy = population.setting("target_entropy", target_entropy, NUMBER)
+        self.pessimism = population.setting("pessimism", pessimism, FRACTION)
 
     def _target_critics(self) -> Tensor | None:
-        """The critics whose minimum is the target; None for all."""
+        """The critics that give the target; None for all."""
         return None
 
     def _actor_value(self, values: Tensor) -> Tensor:
-        return values.min(1).values
+        return joint_value(values, self.pessimism)
 
     def _draw_noise(self, batch: TensorDictBase, action: Tensor) -> tuple[Tensor, ...]:
         return self._noise.normal_like(action, batch, 2)
@@ -78,7 +81,7 @@ class SACLoss(ActorCriticLoss):
         assert noise is not None
         action, log_prob = self.actor.sample(after, noise)
         values = self.critics(after, action, target=True, subset=self._target_critics())
-        return values.amin(1) - self._alpha(log_prob.ndim) * log_prob
+        return joint_value(values, self.pessimism) - self._alpha(log_prob.ndim) * log_prob
 
     def _actor_terms(
         self, batch: TensorDictBase, observation: View, noise: Tensor | None
@@ -122,6 +125,7 @@ class REDQLoss(SACLoss):
         alpha_init: float = 1.0,
         target_entropy: Tunable[float] = -1.0,
         actor_every: Tunable[int] = 20,
+        pessimism: Tunable[float] = 1.0,
     ) -> None:
         Limits(1, critics.size, integer=True).check("The subset of critics", subset)
         super().__init__(
@@ -131,6 +135,7 @@ class REDQLoss(SACLoss):
             alpha_init=alpha_init,
             target_entropy=target_entropy,
             actor_every=actor_every,
+            pessimism=pessimism,
         )
         self.subset = subset
 

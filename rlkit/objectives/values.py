@@ -23,6 +23,11 @@ def td_target(reward: Tensor, terminated: Tensor, next_value: Tensor, gamma: Ten
     return torch.where(terminated, reward, torch.addcmul(reward, gamma, next_value))
 
 
+def joint_value(values: Tensor, pessimism: Tuned[float]) -> Tensor:
+    """Of `[member, critic, ...]`: the critics' minimum at pessimism 1, and their mean at 0."""
+    return torch.lerp(values.mean(1), values.min(1).values, pessimism.tensor(values.ndim - 1))
+
+
 def squared_error(value: Tensor, target: Tensor) -> Tensor:
     same_shape(value=value, target=target)
     return squared_difference(value, target)

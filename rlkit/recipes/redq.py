@@ -37,4 +37,5 @@ class REDQConfig(SACConfig):
 
 @register_recipe("redq", REDQConfig, actions=["continuous"])
 def build(config: REDQConfig, env: PopulationEnv) -> Trainer:
-    return build_sac(config, env, make_loss=partial(REDQLoss, subset=config.subset))
+    make_loss = partial(REDQLoss, subset=config.subset, pessimism=config.pessimism)
+    return build_sac(config, env, make_loss=make_loss)

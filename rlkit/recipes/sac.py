@@ -34,6 +34,7 @@ class SACConfig(ContinuousControlSettings):
     actor_every: Tunable[int] = tunable(1, "Critic updates per actor update", COUNT)
     alpha_init: float = shared(0.2, "The first temperature", POSITIVE)
     critics: int = shared(2, "Critics per member", COUNT)
+    pessimism: Tunable[float] = tunable(1.0, "1 takes the critics' minimum, 0 their mean", FRACTION)
     scale_rewards: bool = shared(False, "Divide rewards by the largest discounted return so far")
     distributional: bool = shared(False, "Learn distributions of returns. It scales the rewards")
     atoms: int = shared(51, "The returns in such a distribution", ATOMS)
@@ -53,7 +54,7 @@ def build(
     usual: Callable[..., Any] = DistributionalSACLoss if config.distributional else SACLoss
     if is_discrete:
         usual = partial(DiscreteSACLoss, first_entropy=config.first_entropy)
-    loss = (make_loss or usual)(
+    loss = (make_loss or partial(usual, pessimism=config.pessimism))(
         actor,
         critics,
         gamma=config.gamma,

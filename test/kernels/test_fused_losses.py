@@ -13,7 +13,7 @@ from support.spaces import NESTED_ACTION, Masked, Strict, vectorised
 from support.training import Signs, poison, stores, weights
 
 from rlkit.modules import LayerNormSpec
-from rlkit.population import Choice, Integer, LogUniform
+from rlkit.population import Choice, Integer, LogUniform, Uniform
 from rlkit.recipes import RECIPES, build_trainer
 
 pytestmark = needs_kernels
@@ -30,6 +30,7 @@ ROLLOUT |= {
     "clip_epsilon": Choice(0.05, 0.3),
 }
 PRIORITIZED = {"prioritized": True, "n_steps": Integer(1, 3)}
+PESSIMISM = {"pessimism": Uniform(0.0, 1.0)}
 CASES = {
     "dqn": ("dqn", Signs, REPLAY),
     "dqn huber": ("dqn", Strict, REPLAY | {"double": False, "loss_function": "smooth_l1"}),
@@ -42,13 +43,13 @@ CASES = {
     "ppo mixed": ("ppo", partial(Strict, actions=NESTED_ACTION), ROLLOUT),
     "ppo filler steps": ("ppo", vectorised(Strict), ROLLOUT),
     "sac": ("sac", partial(Signs, continuous=True), REPLAY | {"batch_size": 64}),
-    "sac prioritized": ("sac", BOX, REPLAY | PRIORITIZED | {"critics": 3}),
+    "sac prioritized": ("sac", BOX, REPLAY | PRIORITIZED | PESSIMISM | {"critics": 3}),
     "sac distributional": (
         "sac",
         BOX,
-        REPLAY | PRIORITIZED | {"distributional": True, "atoms": 19},
+        REPLAY | PRIORITIZED | PESSIMISM | {"distributional": True, "atoms": 19},
     ),
-    "redq": ("redq", BOX, REPLAY | {"critics": 4, "actor_every": Integer(2, 3)}),
+    "redq": ("redq", BOX, REPLAY | PESSIMISM | {"critics": 4, "actor_every": Integer(2, 3)}),
 }
 
 

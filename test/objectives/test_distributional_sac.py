@@ -30,7 +30,8 @@ def parts(fused=True, **support):
 def test_the_targets_mean_is_plain_sacs_target():
     actor, critics, batch = parts(atoms=201, v_min=-50, v_max=50)
     gamma = per_member(actor.population, "g", [0.6, 0.7, 0.5])
-    loss = DistributionalSACLoss(actor, critics, gamma=gamma, alpha_init=0.5)
+    pessimism = per_member(actor.population, "p", [1.0, 0.3, 0.0])
+    loss = DistributionalSACLoss(actor, critics, gamma=gamma, alpha_init=0.5, pessimism=pessimism)
     scramble(critics.network, "target", 1.0)
     noise = torch.randn(batch["action"].shape, generator=torch.Generator().manual_seed(0))
     target = loss.target(batch, noise)

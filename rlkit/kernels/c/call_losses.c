@@ -171,6 +171,8 @@ KERNEL_CALL(sac) {
         any_array(call, argument(call, "log_alpha"), "log_alpha", FLOAT32, 0, &log_alphas);
     float *log_alpha_gradient = zeroed(call, "log_alpha_gradient", any_due ? 0 : OPTIONAL, log_alphas);
     const double *target_entropy = numbers(call, "target_entropy", members);
+    const double *pessimism = numbers(call, "pessimism", members);
+    bool actor_takes_mean = flag(call, "actor_takes_mean");
     PyObject *subset = argument(call, "targets");
     const int64_t *targets =
         subset == Py_None ? NULL : indices(call, subset, "targets", critics.copies, &chosen);
@@ -180,7 +182,6 @@ KERNEL_CALL(sac) {
         .critic_count = critics.copies,
         .lowest_log_std = number(call, "lowest_log_std"),
         .highest_log_std = number(call, "highest_log_std"),
-        .actor_takes_mean = flag(call, "actor_takes_mean"),
         .is_prioritized = steps.td_error,
     };
     for (size m = 0; m < members && !call->failed; m++) {
@@ -200,6 +201,8 @@ KERNEL_CALL(sac) {
         task.log_alpha = log_alpha[m * (log_alphas / members)];
         task.log_alpha_gradient = ROW(log_alpha_gradient, m, log_alphas / members);
         task.target_entropy = target_entropy[m];
+        task.target_pessimism = pessimism[m];
+        task.actor_pessimism = actor_takes_mean ? 0 : pessimism[m];
         task.outside = ROW(outside, m, 1);
         task.actor_learns = due[m];
         float terms[SAC_TERMS];

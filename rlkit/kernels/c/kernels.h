@@ -106,13 +106,14 @@ typedef struct {
     float *outside; /* Written: the share of the targets' probability that misses the support. */
     const Mlp *actor, *critics;
     size critic_count, target_count;
-    const int64_t *targets; /* Optional: the critics whose minimum is the target. */
+    const int64_t *targets; /* Optional: the critics that give the target. */
     const float *actor_features, *actor_next_features, *critic_features, *critic_next_features;
     const float *action; /* In units of half the Box. */
     const float *next_noise, *noise;
     float log_alpha, target_entropy, lowest_log_std, highest_log_std;
     float *log_alpha_gradient;
-    bool actor_learns, actor_takes_mean;
+    float target_pessimism, actor_pessimism; /* 1 takes the critics' minimum, 0 their mean. */
+    bool actor_learns;
     bool is_prioritized; /* Its weights need not average 1. */
 } SacTask;
 

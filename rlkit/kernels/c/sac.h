@@ -15,7 +15,26 @@ typedef struct {
     float *noise;       /* [dim] */
     float *returns;     /* [atom]: the probabilities of a distributional critic's target. */
     float *actor_tapes; /* A tape. */
+    /* The critics' mean of each. Those above hold the lowest critic's, until `blend`. */
+    float *mean_value, *mean_slope, *mean_returns;
 } Draws;
+
+/* Counts one panel of the n-th critic towards the mean of `critics`. */
+INLINE void add_to_mean(float *mean, const float *own, size rows, size count, size n,
+                        size critics) {
+    EACH_VECTOR(at, rows, count)
+        store(mean + at, (n ? load(mean + at) : splat(0)) + load(own + at) / (float)critics);
+}
+
+static void blend(float *lowest, const float *mean, size rows, size count, float pessimism) {
+    for (size first = 0; first < count; first += PANEL) {
+        EACH_VECTOR(at, rows, smaller(PANEL, count - first)) {
+            size entry = first * rows + at;
+            vec of_mean = (1 - pessimism) * load(mean + entry);
+            store(lowest + entry, pessimism * load(lowest + entry) + of_mean);
+        }
+    }
+}
 
 static void draw_actions(const SacTask *task, const float *features, const float *noise,
                          Draws *draws, bool keeps_tapes, Workspace *work) {
@@ -77,14 +96,20 @@ static void project_targets(const SacTask *task, Draws *draws, float alpha, Work
 /* Leaves the critics' targets in `draws->value`, or in `draws->returns`. */
 static void soft_targets(const SacTask *task, Draws *draws, float alpha, Workspace *work) {
     size atoms = task->support.atoms;
+    bool blends = task->target_pessimism < 1;
+    float *mean = atoms > 1 ? draws->mean_returns : draws->mean_value;
     draw_actions(task, task->actor_next_features, task->next_noise, draws, false, work);
     for (size n = 0; n < task->target_count; n++) {
         const Mlp *critic = task->critics + (task->targets ? task->targets[n] : n);
         for (size first = 0; first < draws->count; first += PANEL) {
+            size own = smaller(PANEL, draws->count - first);
             float values[PANEL], *lowest = draws->value + first;
             value_draws(task, critic, critic->target, task->critic_next_features, draws, first,
                         values, work);
-            for (size i = 0; i < smaller(PANEL, draws->count - first); i++) {
+            if (blends)
+                add_to_mean(mean + first * atoms, atoms > 1 ? work->outputs : values, atoms, own, n,
+                            task->target_count);
+            for (size i = 0; i < own; i++) {
                 if (n && !(values[i] < lowest[i]) && !isnan(values[i])) continue;
                 lowest[i] = values[i];
                 for (size at = i; atoms > 1 && at < atoms * PANEL; at += PANEL)
@@ -92,6 +117,9 @@ static void soft_targets(const SacTask *task, Draws *draws, float alpha, Workspa
             }
         }
     }
+    if (blends)
+        blend(atoms > 1 ? draws->returns : draws->value, mean, atoms, draws->count,
+              task->target_pessimism);
     if (atoms > 1) project_targets(task, draws, alpha, work);
     for (size i = 0; atoms == 1 && i < draws->count; i++)
         draws->value[i] = td_target(&task->steps, i, draws->value[i] - alpha * draws->log_prob[i]);
@@ -157,19 +185,16 @@ static double fit_critic(const SacTask *task, const Mlp *critic, const Draws *dr
     return total;
 }
 
-INLINE void merge(float *held, vec own, ivec is_lower, bool is_first, bool adds) {
-    if (is_first) store(held, own);
-    else if (adds) store(held, load(held) + own);
-    else store(held, where(is_lower, own, load(held)));
+INLINE void keep_lower(float *held, vec own, ivec is_lower, bool is_first) {
+    store(held, is_first ? own : where(is_lower, own, load(held)));
 }
 
-/* After `value_draws`: the gradient of `part` times the values. */
-static void slope_in_outputs(Support support, const float *values, float part, size count,
-                             Workspace *work) {
-    float parts[PANEL];
-    for (size i = 0; i < PANEL; i++) parts[i] = i < count ? part : 0;
+/* After `value_draws`: the gradient of the values. */
+static void slope_in_outputs(Support support, const float *values, size count, Workspace *work) {
+    float is_sample[PANEL];
+    for (size i = 0; i < PANEL; i++) is_sample[i] = i < count;
     EACH_VECTOR(at, support.atoms, count) {
-        vec slope = load(parts + at % PANEL);
+        vec slope = load(is_sample + at % PANEL);
         if (support.atoms > 1) {
             vec above_mean = atom_at(support, at / PANEL) - load(values + at % PANEL);
             slope *= load(work->outputs + at) * above_mean;
@@ -178,30 +203,35 @@ static void slope_in_outputs(Support support, const float *values, float part, s
     }
 }
 
-/* The critics' minimum or mean for the drawn actions, and its slope in them. */
+/* The critics' joint value of the drawn actions, and its slope in them. */
 static void judge_draws(const SacTask *task, Draws *draws, Workspace *work) {
-    size dims = draws->dims;
-    float part = task->actor_takes_mean ? 1.f / task->critic_count : 1;
-    for (size n = 0; n < task->critic_count; n++) {
+    size dims = draws->dims, critics = task->critic_count;
+    bool blends = task->actor_pessimism < 1;
+    for (size n = 0; n < critics; n++) {
         const Mlp *critic = task->critics + n;
         for (size first = 0; first < draws->count; first += PANEL) {
             size own = smaller(PANEL, draws->count - first);
             float values[PANEL];
             value_draws(task, critic, critic->weights, task->critic_features, draws, first, values,
                         work);
-            slope_in_outputs(task->support, values, part, own, work);
+            slope_in_outputs(task->support, values, own, work);
             backward_panel(critic, work->tape, own, NULL, draws->own_slope, dims, work);
             for (size i = 0; i < own; i += LANES) {
                 float *value = draws->value + first + i, *slope = draws->slope + first * dims + i;
-                vec own_value = part * load(values + i);
+                vec own_value = load(values + i);
                 ivec is_lower = (own_value < load(value)) | (own_value != own_value);
-                merge(value, own_value, is_lower, !n, task->actor_takes_mean);
+                keep_lower(value, own_value, is_lower, !n);
                 for (size at = 0; at < dims * PANEL; at += PANEL)
-                    merge(slope + at, load(draws->own_slope + at + i), is_lower, !n,
-                          task->actor_takes_mean);
+                    keep_lower(slope + at, load(draws->own_slope + at + i), is_lower, !n);
             }
+            if (!blends) continue;
+            add_to_mean(draws->mean_value + first, values, 1, own, n, critics);
+            add_to_mean(draws->mean_slope + first * dims, draws->own_slope, dims, own, n, critics);
         }
     }
+    if (!blends) return;
+    blend(draws->value, draws->mean_value, 1, draws->count, task->actor_pessimism);
+    blend(draws->slope, draws->mean_slope, dims, draws->count, task->actor_pessimism);
 }
 
 static void fit_actor(const SacTask *task, Draws *draws, float alpha, float *terms,
@@ -247,7 +277,8 @@ static bool sac(const SacTask *task, float *terms) {
     size lanes = round_up(count, PANEL), tapes = panels_for(count) * tape_floats(task->actor);
     Workspace work;
     size atoms = task->support.atoms;
-    size extra = lanes * (2 + 5 * dims + atoms) + dims * PANEL + (task->actor_learns ? tapes : 0);
+    size extra = lanes * (3 + 6 * dims + 2 * atoms) + dims * PANEL;
+    if (task->actor_learns) extra += tapes;
     if (!open_workspace(&work, task->actor, task->critics, extra)) return false;
     Draws draws = {.count = count, .dims = dims, .log_prob = work.extra};
     draws.value = draws.log_prob + lanes;
@@ -257,7 +288,10 @@ static bool sac(const SacTask *task, float *terms) {
     draws.noise = draws.outputs + lanes * 2 * dims;
     draws.own_slope = draws.noise + lanes * dims;
     draws.returns = draws.own_slope + dims * PANEL;
-    draws.actor_tapes = draws.returns + lanes * atoms;
+    draws.mean_value = draws.returns + lanes * atoms;
+    draws.mean_slope = draws.mean_value + lanes;
+    draws.mean_returns = draws.mean_slope + lanes * dims;
+    draws.actor_tapes = draws.mean_returns + lanes * atoms;
 
     float alpha = expf(task->log_alpha);
     soft_targets(task, &draws, alpha, &work);
