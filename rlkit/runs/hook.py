@@ -23,7 +23,7 @@ from rlkit.runs.manifest import (
     package_versions,
     read_manifest,
 )
-from rlkit.runs.own_files import adopt_config, write_own
+from rlkit.runs.own_files import write_own
 from rlkit.runs.policy import POLICY, lacks_policies, write_policies
 from rlkit.runs.signals import StopSignals
 from rlkit.runs.wired_values import warn_of_ignored, wired_values
@@ -129,7 +129,6 @@ class Run:
                 _warn_of_other_packages(manifest["packages"], package_versions(self._trainer))
         with self._writing() as directory:
             if self._recipe and self._recipe.is_changed:
-                adopt_config(directory, manifest["config"])
                 self._write_config(directory)
                 write_manifest(directory, {**manifest, "config": self._recipe.config})
             if lacks_policies(directory, self._trainer):

@@ -1,17 +1,17 @@
 """The files of a run that a user may edit, such as `winner.toml`, `report.html` and exports.
 
 The run lists the checksum of each as rlkit wrote it. A file that differs, or is not listed, is the
-user's: it stays, and the new one gets another name.
+user's: it stays, and the new one gets another name. Of the files that a run had before its list,
+nobody knows. Such a file is set aside when its name is needed.
 """
 
 import json
 import logging
 import os
-import tomllib
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from itertools import count
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 CHECKSUMS = ".written.json"
 VERSION = 1
+SUMMARIES = (CONFIG, "winner.toml", "schedule.toml", "report.html")
 
 
 @contextmanager
@@ -31,16 +32,23 @@ def own_file(directory: Path, name: str, checksum: int | None = None) -> Iterato
 
     `checksum` is that of the new content, if it is known. A file that has it loses nothing.
     """
-    known, usual = _read(directory), directory / name
-    others = (usual.with_stem(f"{usual.stem}.new{n if n > 1 else ''}") for n in count(1))
-    path = usual
-    while os.path.lexists(path) and not _has(path, known.get(_key(directory, path)), checksum):
-        path = next(others)
+    listing, usual = _read(directory), directory / name
+    if name in listing["unknown"] and usual.is_file() and not _has(usual, checksum):
+        aside = next(path for path in _variants(usual, "old") if not os.path.lexists(path))
+        usual.rename(aside)
+        log.warning(f"The earlier {name} is now {aside.name}, in case you had edited it.")
+    path = next(
+        path
+        for path in chain([usual], _variants(usual, "new"))
+        if not os.path.lexists(path)
+        or _has(path, listing["files"].get(_key(directory, path)), checksum)
+    )
     yield path
     # Read again, since another process may have added to it meanwhile.
-    known = _read(directory) | {_key(directory, path): file_checksum(path)}
-    listing = json.dumps({"version": VERSION, "files": known}, indent=2, sort_keys=True)
-    write_atomically(directory / CHECKSUMS, listing + "\n")
+    listing = _read(directory)
+    listing["files"][_key(directory, path)] = file_checksum(path)
+    listing["unknown"] = [each for each in listing["unknown"] if each != name]
+    write_atomically(directory / CHECKSUMS, json.dumps(listing, indent=2, sort_keys=True) + "\n")
     if path != usual:
         log.warning(f"{name} was edited or added, so it is kept. The new one is {path.name}.")
 
@@ -51,20 +59,9 @@ def write_own(directory: Path, name: str, text: str) -> Path:
     return path
 
 
-def adopt_config(directory: Path, config: Mapping[str, Any]) -> None:
-    """An earlier rlkit listed no checksums. Its config file is its own if it just says `config`."""
-    if CONFIG in _read(directory):
-        return
-    with suppress(OSError, ValueError, RecursionError):
-        text = (directory / CONFIG).read_text("utf-8")
-        found = {k: v for k, v in tomllib.loads(text).items() if k not in ("recipe", "version")}
-        if found == config and "#" not in text:
-            write_own(directory, CONFIG, text)
-
-
 def remove_own(directory: Path) -> None:
     """Delete the files in `directory` that are still as rlkit wrote them."""
-    if known := _read(directory):
+    if known := _read(directory)["files"]:
         for path in (*directory.glob("*"), *directory.glob("*/*")):
             if (name := _key(directory, path)) in known and _has(path, known[name]):
                 remove(path)
@@ -75,17 +72,24 @@ def _key(directory: Path, path: Path) -> str:
     return path.relative_to(directory).as_posix()
 
 
+def _variants(path: Path, word: str) -> Iterator[Path]:
+    return (path.with_stem(f"{path.stem}.{word}{n if n > 1 else ''}") for n in count(1))
+
+
 def _has(path: Path, *checksums: int | None) -> bool:
     return path.is_file() and not path.is_symlink() and file_checksum(path) in checksums
 
 
 def _read(directory: Path) -> dict[str, Any]:
-    """Without a sound list of this version, every file counts as the user's."""
+    """With a list that is damaged or of a later version, every file counts as the user's."""
+    empty: dict[str, Any] = {"version": VERSION, "files": {}, "unknown": []}
     try:
         listing = json.loads((directory / CHECKSUMS).read_bytes())
+    except FileNotFoundError:
+        return empty | {"unknown": [name for name in SUMMARIES if (directory / name).is_file()]}
     except (OSError, ValueError, RecursionError):
-        return {}
+        return empty
     match listing:
-        case {"version": version, "files": dict(known)} if version == VERSION:
-            return known
-    return {}
+        case {"version": version, "files": dict(), "unknown": list()} if version == VERSION:
+            return listing
+    return empty

@@ -116,3 +116,18 @@ def test_a_list_of_a_later_version_allows_no_overwriting(version, written, tmp_p
     assert listing["version"] == 1
     path.write_text(json.dumps(listing | {"version": version}))
     assert write_own(tmp_path, "notes.txt", "second").name == written
+
+
+def test_a_run_without_a_list_gets_fresh_summaries_and_keeps_the_earlier_ones():
+    assert not rlkit(f"train ppo --env CartPole-v1 {TINY_PPO} --population 2 --out r").status
+    run = Path("r")
+    (run / ".written.json").unlink()
+    earlier = {name: (run / f"{name}.toml").read_text() for name in ("winner", "config")}
+
+    assert not rlkit("export r --format torch").status
+    for frames in 512, 768:
+        assert not rlkit(f"resume r --frames {frames} --quiet").status
+    for name, text in earlier.items():
+        assert "frames = 768" in (run / f"{name}.toml").read_text()
+        assert (run / f"{name}.old.toml").read_text() == text
+    assert not [*run.glob("*.new*"), *run.glob("*.old2.*")]
