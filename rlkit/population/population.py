@@ -223,7 +223,8 @@ class Population:
         self._check_wiring(row)
         with self.editing():
             for name, component in self.components.items():
-                component.write_row(member, row[name])
+                if name in row:
+                    component.write_row(member, row[name])
         if self.remote is not None:
             self.remote.written(member)
 
@@ -232,7 +233,13 @@ class Population:
             raise UsageError(f"The rows go from 0 to {self.size - 1}: there is no {unknown[0]}.")
 
     def _check_wiring(self, row: Row) -> None:
-        if differing := sorted(row.keys() ^ self.components.keys()):
+        # A fixed setting that a later version adds keeps the value that it was built with.
+        fixed = {
+            name
+            for name, part in self.components.items()
+            if isinstance(part, Tuned) and part.range is None
+        }
+        if differing := sorted((row.keys() | fixed) ^ self.components.keys()):
             raise UsageError(f"That member was wired differently, in: {', '.join(differing)}.")
 
     def clone(self, parents: Mapping[int, int]) -> None:
@@ -274,13 +281,7 @@ class Population:
         """Restore a `state_dict` of a population wired alike, dropping members that it lacks."""
         if not set(state["ids"]) <= set(self.ids):
             raise UsageError(f"The saved members are {state['ids']}, but these are {self.ids}.")
-        # A fixed setting that a later version adds keeps the value that it was built with.
-        fixed = {
-            name: part.read_row(0)
-            for name, part in self.components.items()
-            if isinstance(part, Tuned) and part.range is None
-        }
-        rows = {id_: fixed | row for id_, row in state["rows"].items()}
+        rows = state["rows"]
         for row in rows.values():
             self._check_wiring(row)
         with self.editing():
