@@ -44,7 +44,7 @@ def with_origins_settings(config: Config) -> Config:
         return config
     with _reading(config) as origin:
         # A trained policy need not begin by exploring at random.
-        found: dict[str, Any] = {"exploration_frames": 0, "first_entropy": 0.0}
+        found: dict[str, Any] = {"exploration_frames": 0}
         if origin.recipe == config.name:
             found |= {k: origin.settings[k] for k in WITHIN_A_RECIPE if k in origin.settings}
         if origin.policies:

@@ -82,7 +82,7 @@ class DiscreteSACLoss(nn.Module):
         self.log_alpha = MemberParameter(population, "log_alpha", first)
         self.gamma = population.setting("gamma", gamma, FRACTION)
         self.target_entropy = population.setting("target_entropy", target_entropy, Limits(high=0))
-        self.pessimism = population.setting("pessimism", pessimism, FRACTION)
+        self._pessimism = population.setting("pessimism", pessimism, FRACTION)
         self.first_entropy, self.progress = first_entropy, 0.0
         self._turns = ActorTurns(population, actor_every, [actor, self.log_alpha], critics)
         critics.add_target()
@@ -116,7 +116,7 @@ class DiscreteSACLoss(nn.Module):
         probs = log_probs.exp()
         entropy = -(probs * log_probs).sum(-1)
         alpha = self.log_alpha().detach().exp().view(-1, *[1] * (entropy.ndim - 1))
-        return (probs * joint_value(values, self.pessimism)).sum(-1) + alpha * entropy, entropy
+        return (probs * joint_value(values, self._pessimism)).sum(-1) + alpha * entropy, entropy
 
     def _share(self) -> Tensor:
         final = 10 ** self.target_entropy.tensor()

@@ -171,7 +171,7 @@ class _SAC:
             log_alpha=log_alpha,
             log_alpha_gradient=log_alpha_gradient,
             target_entropy=loss.target_entropy.values,
-            pessimism=loss.pessimism.values,
+            pessimism=loss._pessimism.values,
             lowest_log_std=LOG_STD_RANGE[0],
             highest_log_std=LOG_STD_RANGE[1],
             actor_takes_mean=isinstance(loss, REDQLoss),

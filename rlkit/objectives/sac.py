@@ -61,14 +61,14 @@ class SACLoss(ActorCriticLoss):
         super().__init__(actor, critics, gamma=gamma, actor_every=actor_every, with_actor=log_alpha)
         self.log_alpha = log_alpha
         self.target_entropy = population.setting("target_entropy", target_entropy, NUMBER)
-        self.pessimism = population.setting("pessimism", pessimism, FRACTION)
+        self._pessimism = population.setting("pessimism", pessimism, FRACTION)
 
     def _target_critics(self) -> Tensor | None:
         """The critics that give the target; None for all."""
         return None
 
     def _actor_value(self, values: Tensor) -> Tensor:
-        return joint_value(values, self.pessimism)
+        return joint_value(values, self._pessimism)
 
     def _draw_noise(self, batch: TensorDictBase, action: Tensor) -> tuple[Tensor, ...]:
         return self._noise.normal_like(action, batch, 2)
@@ -81,7 +81,7 @@ class SACLoss(ActorCriticLoss):
         assert noise is not None
         action, log_prob = self.actor.sample(after, noise)
         values = self.critics(after, action, target=True, subset=self._target_critics())
-        return joint_value(values, self.pessimism) - self._alpha(log_prob.ndim) * log_prob
+        return joint_value(values, self._pessimism) - self._alpha(log_prob.ndim) * log_prob
 
     def _actor_terms(
         self, batch: TensorDictBase, observation: View, noise: Tensor | None

@@ -25,7 +25,8 @@ def td_target(reward: Tensor, terminated: Tensor, next_value: Tensor, gamma: Ten
 
 def joint_value(values: Tensor, pessimism: Tuned[float]) -> Tensor:
     """Of `[member, critic, ...]`: the critics' minimum at pessimism 1, and their mean at 0."""
-    return torch.lerp(values.mean(1), values.min(1).values, pessimism.tensor(values.ndim - 1))
+    share = pessimism.tensor(values.ndim - 1).to(values.dtype)
+    return torch.lerp(values.mean(1), values.min(1).values, share)
 
 
 def squared_error(value: Tensor, target: Tensor) -> Tensor:

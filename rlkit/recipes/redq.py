@@ -28,7 +28,7 @@ class REDQConfig(SACConfig):
     critics: int = 10
     width: Tunable[int] = Integer(32, 128, log=True, default=64)
 
-    first_entropy: float = fixed(0.0)
+    first_entropy: float | None = fixed(0.0)
     distributional: bool = fixed(False)
     atoms: int = fixed(51)
 

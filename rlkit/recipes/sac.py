@@ -30,7 +30,9 @@ class SACConfig(ContinuousControlSettings):
         "The entropy to steer to: per continuous dimension, or log10 of its share of the most",
         NUMBER,
     )
-    first_entropy: float = shared(0.85, "Discrete: the share that it falls from", FRACTION)
+    first_entropy: float | None = shared(
+        None, "Discrete: the share that it falls from. Unset, 0.85, or 0 with init_from", FRACTION
+    )
     actor_every: Tunable[int] = tunable(1, "Critic updates per actor update", COUNT)
     alpha_init: float = shared(0.2, "The first temperature", POSITIVE)
     critics: int = shared(2, "Critics per member", COUNT)
@@ -53,7 +55,9 @@ def build(
     )
     usual: Callable[..., Any] = DistributionalSACLoss if config.distributional else SACLoss
     if is_discrete:
-        usual = partial(DiscreteSACLoss, first_entropy=config.first_entropy)
+        if (first_entropy := config.first_entropy) is None:
+            first_entropy = 0.0 if config.init_from else 0.85  # A trained policy explores less.
+        usual = partial(DiscreteSACLoss, first_entropy=first_entropy)
     loss = (make_loss or partial(usual, pessimism=config.pessimism))(
         actor,
         critics,

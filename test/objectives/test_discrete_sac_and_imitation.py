@@ -29,7 +29,7 @@ from rlkit.modules import Actor, Critic, CriticEnsemble, DiscreteCritics, TanhGa
 from rlkit.modules.actors import joint_log_probs
 from rlkit.objectives import BCLoss, DiscreteSACLoss, IQLLoss
 from rlkit.population import Population
-from rlkit.recipes import SACConfig, build_trainer
+from rlkit.recipes import SACConfig, build_trainer, train
 
 pytestmark = pytest.mark.filterwarnings("ignore:No target network updater")
 GAMMAS = [0.9, 0.99, 0.5]
@@ -206,3 +206,12 @@ def test_cloning_actions_on_a_bound_has_a_worked_finite_value():
     squared = 0.5**2 + 1
     spread = (squared + 2 * 0.01) / 2 + math.log(2 * math.pi)
     assert_close(BCLoss(actor)(batch)["loss_actor"], torch.full((3,), squared + 0.01 * spread))
+
+
+@pytest.mark.parametrize(("given", "expected"), [(None, 0.0), (0.85, 0.85)])
+def test_a_warm_start_aims_for_a_low_entropy_unless_told_otherwise(given, expected, tmp_path):
+    small = {"env": "CartPole-v1", "width": 8, "frames": 16, "eval_episodes": 1, "logger": "none"}
+    train(SACConfig(**small), tmp_path, progress=False).close()
+    config = SACConfig(**small, init_from=tmp_path, first_entropy=given)
+    with closing(build_trainer(config)) as trainer:
+        assert trainer.loss_module.first_entropy == expected

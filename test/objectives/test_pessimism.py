@@ -53,10 +53,29 @@ def test_a_population_can_search_it(recipe, env):
     config = RECIPES[recipe](env=env, population=4, width=8, pessimism=Uniform(0.0, 0.9))
     with closing(build_trainer(config)) as trainer:
         searched = [member.values["pessimism"] for member in trainer.population]
-        assert list(trainer.loss_module.pessimism.values) == searched
+        assert list(trainer.loss_module._pessimism.values) == searched
     assert len(set(searched)) > 1
 
 
 def test_a_share_above_1_is_refused():
     with pytest.raises(UsageError, match="pessimism"):
         RECIPES["sac"](env="Pendulum-v1", pessimism=1.5)
+
+
+@pytest.mark.parametrize("distributional", [False, True])
+def test_a_loss_runs_under_autocast(distributional):
+    config = RECIPES["sac"](env="Pendulum-v1", network="residual", distributional=distributional)
+    with closing(build_trainer(config)) as trainer:
+        trainer.loop.train_on_batch()
+        with torch.autocast("cpu", dtype=torch.bfloat16):
+            terms = trainer.loss_module(trainer.modules["replay"].sample(8))
+    assert terms["loss_actor"].isfinite().all()
+
+
+def test_a_row_from_before_the_setting_can_be_written():
+    with closing(build_trainer(RECIPES["sac"](env="Pendulum-v1", pessimism=0.5))) as trainer:
+        population, row = trainer.population, trainer.population.read_row(0)
+        row = {name: part for name, part in row.items() if "pessimism" not in name}
+        assert len(row) == len(population.components) - 1
+        population.write_row(0, row)
+        assert trainer.loss_module._pessimism[0] == 0.5
