@@ -12,6 +12,7 @@ from learning import measure, parser_for
 from mark import Mark
 from marks_single import EFFICIENT
 
+DESIGN_SEEDS = (100, 101, 102)  # Not those of the learning marks, since it informs the settings.
 SMALL = {"width": 128, "updates_per_frame": 1}
 ARMS: dict[str, dict[str, Any]] = {
     "small": {},
@@ -20,10 +21,13 @@ ARMS: dict[str, dict[str, Any]] = {
     "squared-error-unscaled": {"distributional": False},
     "relu": {"activation": "relu"},
     "whole-buffer": {"buffer_size": 50_000},
+    "minimum-of-critics": {"pessimism": 1.0},
     "one-critic": {"critics": 1},
     "twice-the-updates": {"updates_per_frame": 2},
 }
 MARKS = {name: Mark(EFFICIENT, SMALL | change) for name, change in ARMS.items()}
 
 if __name__ == "__main__":
-    measure(MARKS, parser_for(MARKS, __doc__, "sac_ablation.jsonl").parse_args())
+    parser = parser_for(MARKS, __doc__, "sac_ablation.jsonl")
+    parser.set_defaults(seeds=DESIGN_SEEDS)
+    measure(MARKS, parser.parse_args())
