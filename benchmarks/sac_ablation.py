@@ -2,8 +2,9 @@
 
     python benchmarks/sac_ablation.py [NAME ...]     # resumable; start one per core
 
-Each arm changes one thing in a small version of that file. Scores are mean returns over 100 fresh
-episodes after 100,000 simulator steps. Results go to results/sac_ablation.jsonl.
+Each arm changes one thing in a small version of that file, with layer norm added. Scores are mean
+returns over 100 fresh episodes after 100,000 simulator steps.
+Results go to results/sac_ablation.jsonl.
 """
 
 from typing import Any
@@ -13,7 +14,7 @@ from mark import Mark
 from marks_single import EFFICIENT
 
 DESIGN_SEEDS = (100, 101, 102)  # Not those of the learning marks, since it informs the settings.
-SMALL = {"width": 128, "updates_per_frame": 1}
+SMALL = {"network": "layer_norm", "width": 128, "updates_per_frame": 1}
 ARMS: dict[str, dict[str, Any]] = {
     "small": {},
     "no-layer-norm": {"network": "mlp"},
