@@ -90,6 +90,7 @@ def _read(directory: Path) -> dict[str, Any]:
     except (OSError, ValueError, RecursionError):
         return empty
     match listing:
-        case {"version": version, "files": dict(), "unknown": list()} if version == VERSION:
-            return listing
+        case {"version": version, "files": dict()} if version == VERSION:
+            unknown = listing.get("unknown")
+            return listing | {"unknown": unknown if isinstance(unknown, list) else []}
     return empty
