@@ -29,6 +29,7 @@ CHANGES = {
     "entropy_coeff": [2.0],
     "critic_coeff": [0.0],
     "target_entropy": [5.0],
+    "pessimism": [0.3],
     "actor_every": [1, 3],
     "n_steps": [2],
     "priority_alpha": [0.0],
